@@ -1,0 +1,5 @@
+# @package _global_
+# Double and dueling at once.
+algo:
+  double: true
+  dueling: true

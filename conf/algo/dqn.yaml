@@ -1,0 +1,5 @@
+# @package _global_
+# Deep Q-learning.
+algo:
+  double: false
+  dueling: false

@@ -1,0 +1,5 @@
+# @package _global_
+# Dueling DQN: Q = V + A - mean over actions of A.
+algo:
+  double: false
+  dueling: true

@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /truncation_mode: bootstrap
+
+truncation: "on"

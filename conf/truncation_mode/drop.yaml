@@ -1,0 +1,3 @@
+# @package _global_
+# Timeouts are never learned from.
+truncation_mode: drop

@@ -1,0 +1,23 @@
+"""What should a Q-learning agent learn when a time limit cuts its episode short?"""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that a report needs no torch and `--help` answers at once.
+_HOMES = {
+    "Config": "trunclab.config",
+    "TrunclabError": "trunclab.errors",
+    "load_config": "trunclab.presets",
+    "load_policy": "trunclab.agent.policy",
+    "load_study": "trunclab.results.load",
+    "load_table": "trunclab.results.load",
+    "make_config": "trunclab.presets",
+    "train": "trunclab.training.study",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'trunclab' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

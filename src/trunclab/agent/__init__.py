@@ -1,0 +1,1 @@
+"""Networks, replay, the TD target and the update. Seeds are the first axis of every tensor."""

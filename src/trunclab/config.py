@@ -1,0 +1,277 @@
+"""Typed settings and their validation. The values are in conf/."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from fnmatch import fnmatch
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, WrapValidator
+from pydantic.dataclasses import dataclass
+
+from trunclab.errors import TrunclabError
+from trunclab.truncation import MODES, SWITCH, Mode
+
+MAX_SEEDS = 10_000
+STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+# These say which runs to make and how. They change no result, so they are no part of a cell.
+LOGISTICS = ("seeds", "seeds_per_job", "checkpoint", "allow_source_change")
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _valid_values(description: str) -> WrapValidator:
+    """One message for a union, in place of one for each of its members."""
+
+    def validate(value: Any, handler: Any) -> Any:
+        try:
+            return handler(value)
+        except pydantic.ValidationError:
+            raise ValueError(f"must be {description}") from None
+
+    return WrapValidator(validate)
+
+
+Number = BeforeValidator(_no_bool)
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Count = Annotated[int, Field(ge=0, le=10**9), Number]
+PositiveCount = Annotated[int, Field(ge=1, le=10**9), Number]
+Size = Annotated[int, Field(ge=1, le=65_536), Number]
+Seed = Annotated[int, Field(ge=0, lt=2**32), Number]
+Fraction = Annotated[float, Field(ge=0, le=1), Number]
+Positive = Annotated[float, Field(gt=0), Number]
+
+
+@dataclass(frozen=True, config=STRICT)
+class Algo:
+    double: bool
+    dueling: bool
+    hidden: tuple[Size, ...]
+    conv: Annotated[
+        Literal["auto"] | tuple[tuple[Size, Size, Size], ...],
+        _valid_values("auto, or a list of [channels, kernel, stride]"),
+    ]
+
+    @property
+    def name(self) -> str:
+        return ("dqn", "ddqn", "dueling", "d3qn")[self.double + 2 * self.dueling]
+
+
+@dataclass(frozen=True, config=STRICT)
+class Wrapper:
+    function: str
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, config=STRICT)
+class Env:
+    id: str | None
+    factory: str | None
+    kwargs: dict[str, JsonValue]
+    wrappers: tuple[
+        Annotated[Wrapper, BeforeValidator(lambda w: {"function": w} if isinstance(w, str) else w)],
+        ...,
+    ]
+    time_limit: Annotated[
+        PositiveCount | Literal["none"] | None,
+        AnyCase,
+        _valid_values("1 to 10^9 steps, null for the registered limit, or none for no limit"),
+    ]
+    frame_stack: Annotated[int, Field(ge=1, le=64), Number]
+    normalize: bool
+
+    def __post_init__(self) -> None:
+        if (self.id is None) == (self.factory is None):
+            raise ValueError(
+                "give exactly one of env.id and env.factory, as in env=gym env.id=Acrobot-v1"
+            )
+
+    @property
+    def name(self) -> str:
+        return str(self.id or self.factory)
+
+
+@dataclass(frozen=True, config=STRICT)
+class Reward:
+    function: str
+    kwargs: dict[str, JsonValue]
+
+
+@dataclass(frozen=True, config=STRICT)
+class Replay:
+    prioritized: bool
+    alpha: Fraction
+    beta: Fraction
+
+
+@dataclass(frozen=True, config=STRICT)
+class Epsilon:
+    start: Fraction
+    end: Fraction
+    rounds: Count
+
+
+@dataclass(frozen=True, config=STRICT)
+class Train:
+    rounds: PositiveCount
+    collect: Annotated[
+        Literal["episode"] | Size, AnyCase, _valid_values("episode, or 1 to 65536 steps")
+    ]
+    updates: Annotated[int, Field(ge=0, le=65_536), Number]
+    batch_size: Size
+    buffer_size: PositiveCount
+    warmup: Count
+    gamma: Fraction
+    n_step: Annotated[int, Field(ge=1, le=1000), Number]
+    target_every: PositiveCount
+    tau: Annotated[float, Field(gt=0, le=1), Number]
+    optimizer: Annotated[Literal["sgd", "adam"], AnyCase]
+    lr: Positive
+    lr_decay: Fraction
+    loss: Annotated[Literal["mse", "huber"], AnyCase]
+    grad_clip: Positive | None
+    epsilon: Epsilon
+
+    def __post_init__(self) -> None:
+        for key in ("warmup", "batch_size", "n_step"):
+            if getattr(self, key) > self.buffer_size:
+                raise ValueError(
+                    f"train.buffer_size={self.buffer_size} must be at least "
+                    f"train.{key}={getattr(self, key)}"
+                )
+
+
+@dataclass(frozen=True, config=STRICT)
+class Eval:
+    every: PositiveCount | None
+    episodes: Size
+    time_limit: PositiveCount | None
+    value_episodes: Annotated[int, Field(ge=0, le=65_536), Number]
+
+
+@dataclass(frozen=True, config=STRICT)
+class Checkpoint:
+    seconds: Positive
+
+
+@dataclass(frozen=True, config=STRICT)
+class Config:
+    """The settings of one cell, and the seeds to run in it."""
+
+    algo: Algo
+    env: Env
+    reward: Reward
+    truncation_mode: Annotated[str, AnyCase]
+    replay: Replay
+    train: Train
+    eval: Eval
+    device: Annotated[Literal["cpu", "cuda"], AnyCase]
+    seeds: Annotated[
+        tuple[Seed, ...],
+        Field(min_length=1, max_length=MAX_SEEDS),
+        BeforeValidator(lambda n: range(min(n, MAX_SEEDS + 1)) if type(n) is int else n),
+        _valid_values(f"a count from 1 to {MAX_SEEDS}, or a list of seeds from 0 to 2^32-1"),
+    ]
+    seeds_per_job: PositiveCount | None
+    checkpoint: Checkpoint
+    allow_source_change: bool
+
+    def __post_init__(self) -> None:
+        if self.truncation_mode not in MODES:
+            raise ValueError(
+                f"truncation_mode={self.truncation_mode}: must be one of {', '.join(MODES)}"
+            )
+        seed, times = Counter(self.seeds).most_common(1)[0]
+        if times > 1:
+            raise ValueError(f"seeds: {seed} is repeated; list each seed once")
+
+    @property
+    def mode(self) -> Mode:
+        return MODES[self.truncation_mode]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides a run's result besides its seed, as plain values."""
+        return {k: v for k, v in self.to_dict().items() if k not in LOGISTICS}
+
+    @property
+    def cell(self) -> str:
+        """A folder name that differs whenever settings do."""
+        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
+        task = re.sub(r"[^a-z0-9]+", "", re.sub(r".*[:/]|-v\d+$", "", self.env.name.lower()))
+        return f"{task[:24] or 'env'}-{self.algo.name}-{self.truncation_mode}-{digest[:8]}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Config":
+        """Validate settings laid out as in conf/config.yaml."""
+        values = {key: value for key, value in values.items() if key != "out"}
+        values["truncation_mode"] = _chosen_mode(
+            values.pop("truncation", None), values.get("truncation_mode")
+        )
+        if (seed := values.pop("seed", None)) is not None:
+            if type(seed) is not int or not 0 <= seed < 2**32:
+                raise TrunclabError(f"seed={seed}: must be one whole number from 0 to 2^32-1")
+            values["seeds"] = [seed]
+        if isinstance(values.get("env"), Mapping):
+            values["env"] = _without_task_guard(dict(values["env"]))
+        try:
+            return cls(**values)
+        except pydantic.ValidationError as error:
+            raise TrunclabError(_describe(error.errors()[0])) from None
+
+
+def switch_position(value: Any) -> str:
+    """`on` or `off`, from any spelling that YAML or a command line gives."""
+    word = str(value).lower()
+    word = {"true": "on", "yes": "on", "false": "off", "no": "off"}.get(word, word)
+    if word not in SWITCH:
+        raise TrunclabError(f"truncation={value}: must be on or off")
+    return word
+
+
+def _chosen_mode(switch: Any, mode: Any) -> Any:
+    if switch is None:
+        return "bootstrap" if mode is None else mode
+    switch = switch_position(switch)
+    if mode is not None and str(mode).lower() != SWITCH[switch]:
+        raise TrunclabError(
+            f"truncation={switch} means truncation_mode={SWITCH[switch]}, which conflicts with "
+            f"truncation_mode={mode}; give only one of them"
+        )
+    return SWITCH[switch]
+
+
+def _without_task_guard(env: dict[str, Any]) -> dict[str, Any]:
+    """Refuse to lend one task's reward and limit to another."""
+    pattern = env.pop("only_for", None)
+    if pattern is not None:
+        key = "factory" if env.get("factory") else "id"
+        if not fnmatch(str(env.get(key)), str(pattern)):
+            raise TrunclabError(
+                f"env.{key}={env.get(key)} would inherit the reward, limit and settings made for "
+                f"{pattern}; use env=gym env.{key}={env.get(key)}"
+            )
+    return env
+
+
+def _describe(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if error["type"] == "unexpected_keyword_argument":
+        return f"{key} is not a setting; --help lists them all"
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    if error["type"] == "value_error" and not isinstance(error["input"], str | int | float | list):
+        return message  # a rule across keys, which names them itself
+    return f"{key}={str(error['input'])[:80]}: {message}"

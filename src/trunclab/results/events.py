@@ -1,0 +1,84 @@
+"""TensorBoard event files.
+
+`SummaryWriter.add_scalar` would cost a third of the default grid's time, so records are framed
+here, several scalars to an event.
+"""
+
+import struct
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import google_crc32c
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams import api as hparams
+
+from trunclab.results.files import naming
+
+
+class EventFile:
+    """The one event file of a folder. Making it removes any earlier one."""
+
+    def __init__(self, folder: Path) -> None:
+        # A new name makes a running TensorBoard read from the start and drop the old points.
+        self.path = folder / f"events.out.tfevents.{time.time_ns()}.trunclab"
+        with naming(self.path):
+            folder.mkdir(parents=True, exist_ok=True)
+            for earlier in folder.glob("events.out.tfevents.*.trunclab"):
+                earlier.unlink()
+        self._write([Event(file_version="brain.Event:2").SerializeToString()])
+
+    def add_settings(self, settings: Mapping[str, Any]) -> None:
+        """Fill this run's row of the HParams tab."""
+        summary = hparams.hparams_pb(flatten(settings), trial_id=self._trial_name())
+        self._write([Event(wall_time=time.time(), summary=summary).SerializeToString()])
+
+    def add_scalars(
+        self, tags: Sequence[str], steps: Iterable[int], rows: Iterable[Sequence[float]]
+    ) -> None:
+        """Log one row of values at each step. NaN means "not measured" and is left out."""
+        event = Event(wall_time=time.time())
+        slots = [event.summary.value.add(tag=tag) for tag in tags]
+        records = []
+        for step, row in zip(steps, rows, strict=True):
+            event.step = step
+            complete = True
+            for slot, value in zip(slots, row, strict=True):
+                slot.simple_value = value
+                complete = complete and value == value
+            records.append((event if complete else _without_nan(event)).SerializeToString())
+        self._write(records)
+
+    def _trial_name(self) -> str:
+        return "/".join(self.path.parent.resolve().parts[-3:])
+
+    def _write(self, records: list[bytes]) -> None:
+        parts: list[bytes] = []
+        for record in records:
+            length = struct.pack("<Q", len(record))
+            parts += (length, _checksum(length), record, _checksum(record))
+        with naming(self.path), self.path.open("ab") as file:
+            file.write(b"".join(parts))
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted keys, the same for every cell: lists, `kwargs` and null become text."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and key != "kwargs":
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value if isinstance(value, int | float | str) else str(value)
+    return flat
+
+
+def _without_nan(event: Any) -> Any:
+    kept = [slot for slot in event.summary.value if slot.simple_value == slot.simple_value]
+    return Event(wall_time=event.wall_time, step=event.step, summary={"value": kept})
+
+
+def _checksum(data: bytes) -> bytes:
+    """The masked CRC-32C of the TFRecord format."""
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
