@@ -80,6 +80,9 @@ hydra:
     dir: ${hydra.run.dir}
     subdir: .
   output_subdir: null
+  callbacks:
+    other_sweeper:
+      _target_: trunclab.cli.sweep.OtherSweeper
   job:
     name: trunclab
   help:

@@ -6,7 +6,7 @@ from typing import Any, cast
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from trunclab.config import Config
+from trunclab.config import LOGISTICS, Config
 from trunclab.errors import TrunclabError
 
 _PACKAGE = Path(__file__).parent
@@ -49,12 +49,15 @@ def make_config(*overrides: str, **values: Any) -> Config:
 def load_config(run_dir: str | Path) -> Config:
     """The settings of a stored run."""
     # Plain YAML: a stored value is data, and `${...}` in it is not resolved.
-    return Config.from_dict(yaml.safe_load((Path(run_dir) / "config.yaml").read_bytes()))
+    stored = yaml.safe_load((Path(run_dir) / "config.yaml").read_bytes())
+    base = yaml.safe_load((CONF / "config.yaml").read_bytes())
+    return Config.from_dict({key: base[key] for key in LOGISTICS} | stored)
 
 
 def from_omegaconf(values: DictConfig) -> Config:
-    plain = OmegaConf.to_container(values, resolve=True, throw_on_missing=True)
-    return Config.from_dict({k: v for k, v in cast(dict[str, Any], plain).items() if k != "hydra"})
+    own = OmegaConf.masked_copy(values, [str(key) for key in values if key not in ("hydra", "out")])
+    plain = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    return Config.from_dict(cast(dict[str, Any], plain))
 
 
 def _option(group: str, name: str) -> DictConfig:

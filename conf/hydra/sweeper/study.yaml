@@ -1,4 +1,3 @@
 # Hydra's grid sweep, with every cell checked first and its seeds spread over jobs.
 _target_: hydra_plugins.trunclab_sweeper.StudySweeper
-max_batch_size: null
 params: {}

@@ -12,7 +12,7 @@ from typing import Any
 
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.plugins.hparams import api as hparams
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from trunclab.results.files import naming
 
@@ -31,7 +31,7 @@ class EventFile:
 
     def add_settings(self, settings: Mapping[str, Any]) -> None:
         """Fill this run's row of the HParams tab."""
-        summary = hparams.hparams_pb(flatten(settings), trial_id=self._trial_name())
+        summary = hparams_pb(flatten(settings), trial_id=self._trial_name())
         self._write([Event(wall_time=time.time(), summary=summary).SerializeToString()])
 
     def add_scalars(

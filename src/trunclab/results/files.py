@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from filelock import FileLock, Timeout
+
 from trunclab.errors import TrunclabError
 
 FORMAT = 1
@@ -88,6 +90,13 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def write_table(run_dir: Path, name: str, rows: Any) -> None:
+    """Write an array as <name>.csv. Twelve digits keep whole numbers whole."""
+    line = ",".join(["%.12g"] * len(TABLES[name])) + "\n"
+    body = (line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", "")
+    write_text(run_dir / f"{name}.csv", ",".join(TABLES[name]) + "\n" + body)
+
+
 def write_run(run_dir: Path, record: dict[str, Any]) -> None:
     write_text(run_dir / "run.json", json.dumps({"format": FORMAT} | record, indent=2) + "\n")
 
@@ -106,3 +115,21 @@ def read_run(run_dir: Path) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(path, f"{type(error).__name__}: {error}") from error
     return record
+
+
+@contextmanager
+def study_lock(out: Path) -> Iterator[None]:
+    """Be the only command that writes to the study. The system frees the lock after a kill."""
+    lock = FileLock(out / ".lock")
+    with naming(out):
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            raise TrunclabError(
+                f"another command is working in {out}; wait for it, or choose another out"
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,156 @@
+"""The update: gradient, clipping, optimiser step and target network, each for every seed apart."""
+
+import copy
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from trunclab.agent.loss import Batch, q_learning_loss
+from trunclab.agent.network import QNetwork
+from trunclab.agent.tape import Tape
+from trunclab.architecture import Architecture
+from trunclab.config import Config
+from trunclab.streams import Stream, stream_keys
+
+ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
+
+
+class Learner:
+    """`batch` gives the transitions to learn from, always in the same tensors."""
+
+    def __init__(
+        self, config: Config, architecture: Architecture, batch: Callable[[], Batch]
+    ) -> None:
+        self.config = config
+        keys = stream_keys(config.seeds, Stream.WEIGHTS).tolist()
+        generators = [torch.Generator().manual_seed(key) for key in keys]
+        self.online = QNetwork(architecture, generators).to(config.device)
+        self.target = copy.deepcopy(self.online).requires_grad_(False)
+
+        # A row for each seed, holding all of its parameters.
+        self.weights = _gather_parameters(self.online)
+        self.target_weights = _gather_parameters(self.target)
+        self.gradients = torch.zeros_like(self.weights)
+        moments = 2 if config.train.optimizer == "adam" else 0
+        self.moments = [torch.zeros_like(self.weights) for _ in range(moments)]
+        self.updates = np.zeros(len(keys), np.int64)
+
+        self._sums = self.weights.new_zeros(2, len(keys))
+        self._backward = Tape(lambda: self._compute_gradients(batch()))
+        self.td_errors = self._backward.result
+        self.begin_round(np.zeros(len(keys), bool), config.train.lr)
+
+    def begin_round(self, learning: NDArray[np.bool_], lr: float) -> None:
+        """Choose the seeds that the coming updates change; the others are still warming up."""
+        self._lr = lr
+        self._sums.zero_()
+        if not np.array_equal(learning, getattr(self, "_learning", None)):
+            self._learning = learning.copy()
+            self._blocks = self._split(learning)
+
+    def update(self) -> None:
+        self._backward.replay()
+        self.updates += self._learning
+        for block in self._blocks:
+            block.step(int(self.updates[block.first]), self._lr, self.config)
+
+    def round_means(self) -> NDArray[np.float32]:
+        """Each seed's mean loss, and its mean Q-value, over this round's updates."""
+        return self._sums.cpu().numpy() / max(self.config.train.updates, 1)
+
+    def state(self, lane: int) -> dict[str, NDArray[Any]]:
+        rows = torch.stack([each[lane] for each in self._stored()])
+        return {"rows": rows.cpu().numpy(), "updates": self.updates[lane]}
+
+    def restore(self, lane: int, state: dict[str, NDArray[Any]]) -> None:
+        for each, row in zip(self._stored(), state["rows"], strict=True):
+            each[lane] = torch.from_numpy(row)
+        self.updates[lane] = state["updates"]
+
+    def _stored(self) -> list[Tensor]:
+        return [self.weights, self.target_weights, *self.moments]
+
+    def _compute_gradients(self, batch: Batch) -> Tensor:
+        train = self.config.train
+        loss = q_learning_loss(self.online, self.target, batch, self.config.algo.double, train.loss)
+        parameters = list(self.online.parameters())
+        # Seeds share no parameter, so the gradient of the sum is each seed's own gradient.
+        gradients = torch.autograd.grad(loss.per_seed.sum(), parameters)
+        for slot, gradient in zip(_slots(self.gradients, parameters), gradients, strict=True):
+            slot.copy_(gradient)
+        if train.grad_clip is not None:
+            norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
+            self.gradients *= (train.grad_clip / (norm + 1e-6)).clamp(max=1.0)
+        self._sums[0] += loss.per_seed.detach()
+        self._sums[1] += loss.q.mean(dim=1)
+        return loss.td_error.cpu()
+
+    def _split(self, learning: NDArray[np.bool_]) -> list["_Block"]:
+        """Neighbouring seeds that have made equally many updates take their step as one."""
+        counts = np.where(learning, self.updates, -1)
+        edges = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
+        return [
+            _Block(self, first, end) for first, end in itertools.pairwise(edges) if learning[first]
+        ]
+
+
+class _Block:
+    def __init__(self, learner: Learner, first: int, end: int) -> None:
+        self.first = first
+        self.weights = learner.weights[first:end]
+        self.target_weights = learner.target_weights[first:end]
+        self.gradients = learner.gradients[first:end]
+        self.moments = [[moment[first:end]] for moment in learner.moments]
+        self.count = self.weights.new_zeros(())
+
+    def step(self, count: int, lr: float, config: Config) -> None:
+        if config.train.optimizer == "sgd":
+            self.weights.add_(self.gradients, alpha=-lr)
+        else:
+            # The kernel behind torch.optim.Adam(fused=True), without that class's slow import.
+            tensors = (
+                [self.weights],
+                [self.gradients],
+                *self.moments,
+                [],
+                [self.count.fill_(count)],
+            )
+            torch._fused_adam_(*tensors, lr=lr, **ADAM)
+        if count % config.train.target_every == 0:
+            self.target_weights.lerp_(self.weights, config.train.tau)
+
+
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "amsgrad": False,
+    "maximize": False,
+}
+
+
+def _gather_parameters(network: nn.Module) -> Tensor:
+    """Move the parameters into one [seeds, size] tensor, of which they become views."""
+    parameters = list(network.parameters())
+    rows = parameters[0].new_zeros(len(parameters[0]), sum(map(_padded_size, parameters)))
+    for slot, parameter in zip(_slots(rows, parameters), parameters, strict=True):
+        parameter.data = slot.copy_(parameter.data)
+    return rows
+
+
+def _slots(rows: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    pieces = rows.split([_padded_size(parameter) for parameter in parameters], dim=1)
+    return [
+        piece[:, : parameter.shape[1:].numel()].view(parameter.shape)
+        for piece, parameter in zip(pieces, parameters, strict=True)
+    ]
+
+
+def _padded_size(parameter: Tensor) -> int:
+    return -(-parameter.shape[1:].numel() // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,93 @@
+"""Quicker ways for a tape to replay the few kernels that torch runs slowly at our sizes.
+
+Each computes what the kernel does. The choice never depends on the number of seeds, so that a seed
+rounds the same way alone and in a group.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+Call = Callable[[], Any]
+aten = torch.ops.aten
+NARROW = 8
+
+
+def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> list[Call]:
+    """Calls that stand in for `op`, or none."""
+    if op is aten.new_zeros.default:
+        return [out.zero_]
+    if op is aten._to_copy.default:
+        return [partial(out.copy_, args[0])]
+    if kwargs or not isinstance(out, Tensor) or not out.is_cpu or out.dtype != torch.float32:
+        return []
+    if op is aten.relu_.default and out.is_contiguous():
+        return [partial(_relu, out.view(-1).numpy())]
+    if op is aten.baddbmm.default and _is_one_row(*args, out):
+        bias, x, weight = args
+        arrays = (_memory(bias), bias.stride(0), _memory(weight), weight.stride(0))
+        return [partial(_affine_row, x[:, 0].numpy(), *arrays, out[:, 0].numpy())]
+    if op in (aten.bmm.default, aten.baddbmm.default) and out.shape[2] < NARROW <= out.shape[1]:
+        # BLAS is several times slower with few columns than with few rows, as in a Q-head.
+        *bias, left, right = (tensor.mT if tensor.ndim > 1 else tensor[:, None] for tensor in args)
+        flipped = torch.empty(out.mT.shape)
+        product = torch.baddbmm if bias else torch.bmm
+        return [partial(product, *bias, right, left, out=flipped), partial(out.copy_, flipped.mT)]
+    return []
+
+
+def _is_one_row(bias: Tensor, x: Tensor, weight: Tensor, out: Tensor) -> bool:
+    """Is this a linear layer on one observation a seed, as in acting?"""
+    dense = all(each.is_contiguous() for each in (bias[0], x, weight[0], out))
+    return x.shape[1] == 1 and bias.shape == out.shape and dense
+
+
+def _memory(tensor: Tensor) -> NDArray[np.float32]:
+    """All memory from the tensor's first number to its last. Numba vectorises only dense arrays."""
+    span = (len(tensor) - 1) * tensor.stride(0) + tensor[0].numel()
+    return tensor.as_strided((span,), (1,)).numpy()
+
+
+@njit(cache=True)
+def _relu(x: NDArray[np.float32]) -> None:
+    for i in range(len(x)):
+        x[i] = np.float32(0) if x[i] < 0 else x[i]
+
+
+@njit(cache=True)
+def _affine_row(
+    x: NDArray[np.float32],
+    biases: NDArray[np.float32],
+    bias_stride: int,
+    weights: NDArray[np.float32],
+    weight_stride: int,
+    out: NDArray[np.float32],
+) -> None:
+    inputs, outputs = x.shape[1], out.shape[1]
+    used = np.empty(inputs, np.int64)
+    for seed in range(len(x)):
+        row, total = x[seed], out[seed]
+        weight = weights[seed * weight_stride :][: inputs * outputs].reshape(inputs, outputs)
+        bias = biases[seed * bias_stride :]
+        for j in range(outputs):
+            total[j] = bias[j]
+        count = 0
+        for i in range(inputs):  # ReLU leaves about half of the inputs at zero
+            used[count] = i
+            count += row[i] != 0
+        for n in range(0, count - 3, 4):
+            a, b, c, d = used[n], used[n + 1], used[n + 2], used[n + 3]
+            xa, xb, xc, xd = row[a], row[b], row[c], row[d]
+            wa, wb, wc, wd = weight[a], weight[b], weight[c], weight[d]
+            for j in range(outputs):
+                total[j] += (xa * wa[j] + xb * wb[j]) + (xc * wc[j] + xd * wd[j])
+        for n in range(count - count % 4, count):
+            xa, wa = row[used[n]], weight[used[n]]
+            for j in range(outputs):
+                total[j] += xa * wa[j]

@@ -1,0 +1,27 @@
+"""What all commands share."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trunclab.errors import TrunclabError
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Set a process up as a command, and end it with status 2 and no traceback on a user's error."""
+    # Jobs fill the cores, and the idle threads of a BLAS pool would spin on them.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    # An installed command, unlike `python train.py`, would not find the user's `my_env.py`.
+    sys.path.append(str(Path.cwd()))
+    try:
+        yield
+    except TrunclabError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

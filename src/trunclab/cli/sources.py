@@ -1,0 +1,43 @@
+"""Read users' config files however their editor saved them."""
+
+from pathlib import Path
+
+import yaml
+from hydra._internal.core_plugins import file_config_source
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import DictConfig, OmegaConf
+
+from trunclab.config import switch_position
+from trunclab.errors import TrunclabError
+
+
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Hydra's own source misses a `# @package` line that follows a BOM or another comment.
+
+    Hydra keeps the first class of this name that is registered.
+    """
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path) / self._normalize_file_name(config_path)
+        if not path.is_file():
+            return super().load_config(config_path)
+        try:
+            raw = path.read_bytes()
+            text = raw.decode(yaml.reader.Reader(raw).encoding or "utf-8").removeprefix("\ufeff")
+            config = OmegaConf.create(text)
+        except (yaml.YAMLError, AssertionError) as error:
+            cause = " ".join(str(error).split()) or "it holds no `key: value` lines"
+            raise TrunclabError(f"{path} is not YAML in UTF-8 or UTF-16: {cause}") from None
+        if isinstance(config, DictConfig):
+            _spell_out_switch(config)
+        lines = (line for line in text.splitlines() if line.lstrip("# \t").startswith("@package"))
+        header = self._get_header_dict(" ".join(next(lines, "").split()))
+        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", config, header)
+
+
+def _spell_out_switch(config: DictConfig) -> None:
+    """YAML reads a bare `on` as true, which Hydra refuses in a defaults list."""
+    for entry in config.get("defaults") or []:
+        for key in entry if isinstance(entry, DictConfig) else ():
+            if str(key).split()[-1].lstrip("/") == "truncation" and entry[key] is not None:
+                entry[key] = switch_position(entry[key])

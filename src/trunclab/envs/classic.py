@@ -1,0 +1,133 @@
+"""Gymnasium's classic-control tasks, compiled. Tests hold them to Gymnasium step for step."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from trunclab.config import Env
+from trunclab.envs.batch import EnvBatch, GymBatch, State
+from trunclab.envs.make import make_env
+from trunclab.spaces import Spaces
+
+Array = NDArray[Any]
+
+
+def make_batch(settings: Env, spaces: Spaces, lanes: int) -> EnvBatch:
+    """The compiled task if it is asked for unchanged, and Gymnasium's own otherwise."""
+    unchanged = not settings.kwargs and not settings.wrappers and settings.frame_stack == 1
+    batch = ClassicBatch if settings.id in DYNAMICS and unchanged else GymBatch
+    return batch(settings, spaces, lanes)
+
+
+class ClassicBatch(EnvBatch):
+    def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
+        super().__init__(settings, spaces, lanes)
+        self._dynamics = DYNAMICS[settings.name]
+        self._starter: Any = make_env(settings).unwrapped  # start states are Gymnasium's own
+        self._starter.reset(seed=0)
+        self._states = np.zeros((lanes, len(self._starter.state)))
+
+    def reset(self, lane: int, seed: int) -> None:
+        self.observation[lane] = self._starter.reset(seed=seed)[0]
+        self._states[lane] = self._starter.state
+
+    def step(self) -> None:
+        self._dynamics(self._states, self.steps, self.playing, self.next_observation)
+
+    def state(self, lane: int) -> State:
+        return {"state": self._states[lane]}
+
+    def restore(self, lane: int, state: State) -> bool:
+        self._states[lane] = state["state"]
+        return True
+
+    def close(self) -> None:
+        self._starter.close()
+
+
+@njit(cache=True)
+def _cartpole(states: Array, steps: Array, playing: Array, observations: Array) -> None:
+    pole_mass, total_mass, half_length, dt = 0.1, 1.1, 0.5, 0.02
+    moment = pole_mass * half_length
+    for lane in range(len(states)):
+        if not playing[lane]:
+            continue
+        state, step = states[lane], steps[lane]
+        x, speed, angle, spin = state
+        cos, sin = math.cos(angle), math.sin(angle)
+        push = ((10.0 if step.action == 1 else -10.0) + moment * spin**2 * sin) / total_mass
+        inertia = half_length * (4.0 / 3.0 - pole_mass * cos**2 / total_mass)
+        spin_rate = (9.8 * sin - cos * push) / inertia
+        state[0] = x + dt * speed
+        state[1] = speed + dt * (push - moment * spin_rate * cos / total_mass)
+        state[2] = angle + dt * spin
+        state[3] = spin + dt * spin_rate
+        for i in range(4):
+            observations[lane, i] = state[i]
+        step.reward, step.truncated = 1.0, False
+        step.terminated = abs(state[0]) > 2.4 or abs(state[2]) > 12 * 2 * math.pi / 360
+
+
+@njit(cache=True)
+def _mountain_car(states: Array, steps: Array, playing: Array, observations: Array) -> None:
+    for lane in range(len(states)):
+        if not playing[lane]:
+            continue
+        step = steps[lane]
+        x, speed = states[lane]
+        speed += (step.action - 1) * 0.001 + math.cos(3 * x) * -0.0025
+        speed = min(max(speed, -0.07), 0.07)
+        x = min(max(x + speed, -1.2), 0.6)
+        if x == -1.2 and speed < 0:
+            speed = 0.0
+        states[lane, 0] = observations[lane, 0] = x
+        states[lane, 1] = observations[lane, 1] = speed
+        step.reward, step.terminated, step.truncated = -1.0, x >= 0.5 and speed >= 0, False
+
+
+@njit(cache=True)
+def _acrobot_rates(state: Array, torque: float) -> Array:
+    """Sutton and Barto's equations, for links of unit mass, length and inertia."""
+    upper, lower, upper_spin, lower_spin = state
+    cos, sin = math.cos(lower), math.sin(lower)
+    d1 = 0.25 + (1.25 + cos) + 1.0 + 1.0
+    d2 = (0.25 + 0.5 * cos) + 1.0
+    phi2 = 0.5 * 9.8 * math.cos(upper + lower - math.pi / 2)
+    phi1 = (
+        -0.5 * lower_spin**2 * sin
+        - lower_spin * upper_spin * sin
+        + 1.5 * 9.8 * math.cos(upper - math.pi / 2)
+        + phi2
+    )
+    lower_rate = (torque + d2 / d1 * phi1 - 0.5 * upper_spin**2 * sin - phi2) / (1.25 - d2**2 / d1)
+    return np.array((upper_spin, lower_spin, -(d2 * lower_rate + phi1) / d1, lower_rate))
+
+
+@njit(cache=True)
+def _acrobot(states: Array, steps: Array, playing: Array, observations: Array) -> None:
+    dt = 0.2
+    for lane in range(len(states)):
+        if not playing[lane]:
+            continue
+        state, step = states[lane], steps[lane]
+        torque = step.action - 1.0
+        k1 = _acrobot_rates(state, torque)
+        k2 = _acrobot_rates(state + dt / 2 * k1, torque)
+        k3 = _acrobot_rates(state + dt / 2 * k2, torque)
+        k4 = _acrobot_rates(state + dt * k3, torque)
+        state += dt / 6.0 * (k1 + 2 * k2 + 2 * k3 + k4)
+        for link, top_spin in enumerate((4 * math.pi, 9 * math.pi)):
+            while abs(state[link]) > math.pi:
+                state[link] -= math.copysign(2 * math.pi, state[link])
+            state[2 + link] = min(max(state[2 + link], -top_spin), top_spin)
+            observations[lane, 2 * link] = math.cos(state[link])
+            observations[lane, 2 * link + 1] = math.sin(state[link])
+            observations[lane, 4 + link] = state[2 + link]
+        step.terminated = -math.cos(state[0]) - math.cos(state[1] + state[0]) > 1.0
+        step.reward, step.truncated = 0.0 if step.terminated else -1.0, False
+
+
+DYNAMICS = {"CartPole-v1": _cartpole, "MountainCar-v0": _mountain_car, "Acrobot-v1": _acrobot}

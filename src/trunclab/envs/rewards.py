@@ -1,0 +1,65 @@
+"""Reward functions: what the agent is paid for a step, given what the truncation rule tells them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trunclab.config import Reward
+from trunclab.envs.make import resolve
+from trunclab.errors import TrunclabError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Step(NamedTuple):
+    """The argument of a reward function. For a `batched` one, each field has a row a step."""
+
+    reward: Any  # the environment's own
+    t: Any  # counts from 0 in the episode
+    terminated: Any  # as the mode tells it; never true together with `timeout`
+    timeout: Any
+    action: Any  # counts from 0
+    observation: Any  # flattened
+    next_observation: Any
+
+
+def batched(function: Function) -> Function:
+    """Mark a reward function that takes many steps at once, which is faster."""
+    function.batched = True  # type: ignore[attr-defined]
+    return function
+
+
+@batched
+def native(step: Step) -> Any:
+    return step.reward
+
+
+@batched
+def shaped(step: Step, penalty: float = -100.0) -> Any:
+    return np.where(step.terminated, penalty, 1.0 / (step.t + 1.0) ** 2)
+
+
+def load_reward(settings: Reward) -> Callable[[Step], NDArray[np.float64]]:
+    """The configured function, as one that takes many steps."""
+    target = resolve("reward.function", settings.function)
+    try:
+        signature(target).bind(None, **settings.kwargs)
+    except TypeError as error:
+        raise TrunclabError(
+            f"reward.function={settings.function} must take one step and reward.kwargs: {error}"
+        ) from None
+    function = partial(target, **settings.kwargs)
+    if getattr(target, "batched", False):
+        return function
+
+    def one_by_one(steps: Step) -> NDArray[np.float64]:
+        columns = (column.tolist() if column.ndim == 1 else column.copy() for column in steps)
+        rewards = (function(Step(*step)) for step in zip(*columns, strict=True))
+        return np.array([math.nan if r is None else np.asarray(r).item() for r in rewards], float)
+
+    return one_by_one

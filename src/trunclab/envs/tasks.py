@@ -1,0 +1,117 @@
+"""Small tasks with exact answers. All but the first follow Pardo et al. (2018).
+
+Each publishes its transition table as Gymnasium's toy-text environments do.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
+
+
+class TabularEnv(gym.Env[int, int]):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
+    shape: tuple[int, int]  # states are numbered row by row
+    actions: int
+    starts: Sequence[int] = (0,)
+    walls: Sequence[int] = ()
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        states = self.shape[0] * self.shape[1]
+        self.render_mode = render_mode
+        self.observation_space = gym.spaces.Discrete(states)
+        self.action_space = gym.spaces.Discrete(self.actions)
+        self.P = {s: {a: self.outcomes(s, a) for a in range(self.actions)} for s in range(states)}
+        self.initial_state_distrib = np.isin(np.arange(states), self.starts) / len(self.starts)
+        self.state = self.starts[0]
+
+    @abstractmethod
+    def outcomes(self, state: int, action: int) -> list[Outcome]: ...
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = self.starts[int(self.np_random.random() * len(self.starts))]
+        return self.state, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        draw = self.np_random.random()
+        for outcome in self.P[self.state][action]:
+            draw -= outcome[0]
+            if draw < 0:
+                break
+        _, self.state, reward, terminated = outcome
+        return self.state, reward, terminated, False, {}
+
+    def render(self) -> Any:
+        cells = np.full((len(self.P), 3), 235, np.uint8)
+        cells[list(self.walls)] = 60
+        for choices in self.P.values():
+            for outcomes in choices.values():
+                cells[[s for _, s, reward, ends in outcomes if ends and reward > 0]] = (0, 158, 115)
+        cells[self.state] = (213, 94, 0)
+        return cells.reshape(*self.shape, 3).repeat(48, axis=0).repeat(48, axis=1)
+
+
+class Endless(TabularEnv):
+    """One state, and a reward of 1 whatever the agent does."""
+
+    shape, actions = (1, 1), 2
+
+    def outcomes(self, state: int, action: int) -> list[Outcome]:
+        return [(1.0, 0, 1.0, False)]
+
+
+class LastMoment(TabularEnv):
+    """Jumping (action 1) from A (state 0) to B pays 1, and every step in B costs 1."""
+
+    shape, actions = (1, 2), 2
+    arrows = "·→"
+
+    def outcomes(self, state: int, action: int) -> list[Outcome]:
+        return [(1.0, 1, -1.0, False) if state == 1 else (1.0, action, float(action), False)]
+
+
+class TwoGoals(TabularEnv):
+    """A grid with goals worth 50 and 20. A move or a bump costs 1, and staying is free."""
+
+    shape, actions = (6, 6), 5
+    arrows = "↑→↓←·"
+    moves = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0))
+    walls = tuple(
+        6 * row + column
+        for row, column in ((0, 2), (1, 4), (2, 1), (2, 2), (3, 2), (3, 3), (3, 4), (4, 0), (4, 4))
+    )
+    goals = {5: 50.0, 30: 20.0}  # noqa: RUF012
+    starts = tuple(sorted(set(range(36)) - set(walls) - set(goals)))
+
+    def outcomes(self, state: int, action: int) -> list[Outcome]:
+        down, right = self.moves[action]
+        row, column = state // 6 + down, state % 6 + right
+        is_open = 0 <= row < 6 and 0 <= column < 6 and 6 * row + column not in self.walls
+        reached = 6 * row + column if is_open else state
+        if reached in self.goals:
+            return [(1.0, reached, self.goals[reached], True)]
+        return [(1.0, reached, -1.0 if down or right else 0.0, False)]
+
+
+class QueueOfCars(TabularEnv):
+    """The exit, 9 slots ahead, pays 1. Action 0 is safe; action 1 is quicker and may crash."""
+
+    shape, actions = (1, 10), 2
+    arrows = "→⇉"
+
+    def outcomes(self, state: int, action: int) -> list[Outcome]:
+        advance, wait, crash = ((0.5, 0.5, 0.0), (0.8, 0.1, 0.1))[action]
+        ahead = min(state + 1, 9)
+        outcomes = [
+            (advance, ahead, float(ahead == 9), ahead == 9),
+            (wait, state, 0.0, False),
+            (crash, state, 0.0, True),
+        ]
+        return [outcome for outcome in outcomes if outcome[0] > 0]

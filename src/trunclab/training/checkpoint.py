@@ -1,0 +1,38 @@
+"""checkpoint.npz: all that one seed needs to go on exactly where it stopped."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trunclab.results.files import DamagedFile, atomic
+
+Checkpoint = dict[str, dict[str, NDArray[Any]]]  # arrays by part and name
+NAME = "checkpoint.npz"
+
+
+def write_checkpoint(run_dir: Path, checkpoint: Checkpoint) -> None:
+    arrays: dict[str, Any] = {
+        f"{part}.{name}": array
+        for part, state in checkpoint.items()
+        for name, array in state.items()
+    }
+    with atomic(run_dir / NAME) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_checkpoint(run_dir: Path) -> Checkpoint | None:
+    path = run_dir / NAME
+    if not path.exists():
+        return None
+    checkpoint: Checkpoint = {}
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:  # checks each array's CRC
+            for key, array in arrays.items():
+                part, name = key.split(".")
+                checkpoint.setdefault(part, {})[name] = array
+    except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
+        raise DamagedFile(path, error) from error
+    return checkpoint

@@ -1,0 +1,93 @@
+"""Share a study's unfinished runs among jobs that fill the cores and fit in memory."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from trunclab.capacity import bytes_per_seed
+from trunclab.errors import TrunclabError
+from trunclab.training.cell import Cell
+
+PROCESS_BYTES = 500 * 2**20  # Python, torch and Numba
+# On a CPU a larger stack falls out of the cache. Each run also holds a file open, for its lock.
+LARGEST_STACK = {"cpu": 25, "cuda": 500}
+CLUSTER_SEEDS_PER_JOB = 25
+
+
+class Job(NamedTuple):
+    cell: Cell
+    seeds: tuple[int, ...]
+
+
+def plan(work: Sequence[Job], cores: int | None) -> tuple[list[Job], int]:
+    """Split `work`, which has an entry a cell. Also returns how many jobs may run at once.
+
+    `cores` is None when the jobs run elsewhere; each then fits its stacks to its own machine.
+    """
+    workers = min(cores or 1, sum(len(seeds) for _, seeds in work))
+    if cores is not None:
+        if any(cell.config.device == "cuda" for cell, _ in work):
+            workers = 1
+        while workers > 1 and any(_seeds_that_fit(cell, workers) < 1 for cell, _ in work):
+            workers -= 1
+    parts = []
+    for cell, seeds in work:
+        size = cell.config.seeds_per_job or CLUSTER_SEEDS_PER_JOB
+        if cores is not None:
+            size = min(cell.config.seeds_per_job or len(seeds), stack_size(cell, workers))
+        parts.append(math.ceil(len(seeds) / size))
+    # Split the largest jobs further, until no core would idle while the last ones run.
+    while sum(parts) % workers and sum(parts) < 4 * workers:
+        largest = max(range(len(work)), key=lambda i: len(work[i].seeds) / parts[i])
+        if parts[largest] == len(work[largest].seeds):
+            break
+        parts[largest] += 1
+    jobs = [
+        Job(cell, group)
+        for (cell, seeds), count in zip(work, parts, strict=True)
+        for group in split(seeds, count)
+    ]
+    return jobs, workers
+
+
+def split(seeds: Sequence[int], parts: int) -> list[tuple[int, ...]]:
+    edges = [len(seeds) * i // parts for i in range(parts + 1)]
+    return [tuple(seeds[edges[i] : edges[i + 1]]) for i in range(parts)]
+
+
+def stack_size(cell: Cell, workers: int) -> int:
+    """How many seeds each of `workers` processes can train at once."""
+    fit = _seeds_that_fit(cell, workers)
+    if fit < 1:
+        needed = bytes_per_seed(cell.config, cell.architecture) + PROCESS_BYTES
+        raise TrunclabError(
+            f"one seed needs about {needed / 2**30:.1f} GiB of memory, and "
+            f"{_free_bytes(cell.config.device) / 2**30:.1f} GiB are free; lower train.buffer_size, "
+            "train.batch_size or algo.hidden"
+        )
+    return min(fit, LARGEST_STACK[cell.config.device])
+
+
+def _seeds_that_fit(cell: Cell, workers: int) -> int:
+    share = _free_bytes(cell.config.device) // workers - PROCESS_BYTES
+    return share // bytes_per_seed(cell.config, cell.architecture)
+
+
+def _free_bytes(device: str) -> int:
+    if device == "cuda":
+        import torch
+
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return int(0.9 * (torch.cuda.mem_get_info()[0] + cached))
+    # psutil sees the whole machine, not the share of a Slurm job or a container.
+    limits = [psutil.virtual_memory().available]
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
+        limits.append(megabytes * 2**20)
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (text := container.read_text().strip()).isdigit():
+        limits.append(int(text))
+    return int(0.9 * min(limits))

@@ -1,0 +1,197 @@
+"""Some seeds of one cell that train together: their parts, their health, and what they store."""
+
+import logging
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trunclab.agent.learner import Learner
+from trunclab.agent.policy import save_policy
+from trunclab.agent.replay import Replay
+from trunclab.envs.make import explain
+from trunclab.envs.rewards import load_reward
+from trunclab.results.files import DamagedFile
+from trunclab.streams import Stream
+from trunclab.training import checkpoint
+from trunclab.training.cell import Cell, Run
+from trunclab.training.control import Control
+from trunclab.training.evaluate import Evaluator
+from trunclab.training.log import Log, share
+from trunclab.training.player import Player, Rollout
+
+Array = NDArray[Any]
+LOGGED_ROUNDS = 500
+FLUSH_SECONDS = 5.0
+logger = logging.getLogger("trunclab")
+
+
+class Stack:
+    """A seed's place in every array is its *lane*."""
+
+    def __init__(self, cell: Cell, runs: Sequence[Run], control: Control) -> None:
+        self.config = config = cell.config_for([run.seed for run in runs])
+        self.runs, self.control = runs, control
+        self.replay = Replay(config, cell.architecture.spaces)
+        self.learner = Learner(config, cell.architecture, self.replay.batch)
+        self.player = Player(config, self.learner.online, Stream.STARTS, control)
+        self.log = Log(config, [run.folder for run in runs])
+        self.evaluator = Evaluator(config, self.learner.online, control, self.fail)
+        self.healthy = np.ones(len(runs), bool)
+
+        self._reward = load_reward(config.reward)
+        self._diverged = np.zeros(len(runs), bool)
+        # For each lane: rounds done, the last round evaluated, and replay's draws when last logged.
+        self._marks = np.zeros((4, len(runs)), np.int64)
+        self._rounds, self._evaluated, self._draws, self._timeouts_drawn = self._marks
+        self._between_rounds = True
+        self._last_flush = self._last_checkpoint = monotonic()
+
+        for lane in range(len(runs)):
+            self._restore(lane)
+        self.first_round = int(self._rounds.min())
+
+    def begin_round(self, round_: int) -> Array:
+        """The lanes that take part. One resumed from a later round waits for the others."""
+        self._between_rounds = False
+        return self.healthy & (self._rounds == round_)
+
+    def pay(self, rollout: Rollout) -> Rollout:
+        """Fill in the reward function's rewards."""
+        steps, source = rollout.steps, f"reward.function={self.config.reward.function}"
+        try:
+            steps["shaped"] = rollout.rewards(self._reward, self.config.mode)
+        except Exception as error:
+            raise RuntimeError(f"{source} failed: {explain(error)}") from error
+        finite = np.isfinite(steps["shaped"])
+        if finite.all():
+            return rollout
+        for step in steps[~finite]:
+            self.fail(step["lane"], f"{source} returned {step['shaped']} at step {step['t']}")
+        return Rollout(*(each[self.healthy[steps["lane"]]] for each in rollout))
+
+    def fail(self, lane: int, why: str) -> None:
+        self.player.envs.fail(int(lane), why)
+        self.healthy[lane] = False
+
+    def end_round(self, active: Array, learning: Array, done: int, epsilon: float) -> None:
+        """Check each seed's health after `done` rounds, then do whatever is due."""
+        rounds = self.config.train.rounds
+        self._rounds += active
+        for lane in self.player.envs.faults:
+            self.healthy[lane] = False
+        loss, q_mean = self.learner.round_means()
+        self._mark_diverged(learning & ~np.isfinite(loss), "the loss")
+        if done % -(-rounds // LOGGED_ROUNDS) == 0 or done == rounds:
+            measured = learning & (self.config.train.updates > 0)
+            means = np.where(measured, (loss, q_mean), np.nan)
+            self._log_training(active & self.healthy, done, epsilon, *means)
+        self._between_rounds = True
+        self.evaluate_if_due()
+
+        self.control.fraction_done = (done - self.first_round) / (rounds - self.first_round)
+        now = monotonic()
+        if now > self._last_flush + FLUSH_SECONDS:
+            self.log.flush()
+            self._last_flush = now
+        is_due = now > self._last_checkpoint + self.config.checkpoint.seconds and done < rounds
+        if is_due or self.control.save_requested:
+            self.save_checkpoints()
+            self.control.saved()
+
+    def evaluate_if_due(self) -> None:
+        every, last = self.config.eval.every, self.config.train.rounds
+        if every is None and self._rounds.max() < last:
+            return
+        due = (self._rounds % (every or last) == 0) | (self._rounds == last)
+        due &= self._evaluated < self._rounds
+        if (due & self.healthy).any():
+            finite = self.learner.weights.isfinite().all(dim=1).cpu().numpy()
+            self._mark_diverged(due & ~finite, "a weight")
+            rows = self.evaluator.evaluate(due & self.healthy)
+            self.log.add_rows("evaluations", due & self.healthy, self._rounds, *rows.T)
+            self._evaluated[due] = self._rounds[due]
+
+    def save_checkpoints(self) -> None:
+        # A round abandoned halfway cannot be resumed, so the earlier checkpoint stays.
+        for lane in np.flatnonzero(self.healthy & self._between_rounds & (self._rounds > 0)):
+            states = {name: part.state(lane) for name, part in self._parts().items()}
+            states["stack"] = {"marks": self._marks[:, lane]}
+            checkpoint.write_checkpoint(self.runs[lane].folder, states)
+        self._last_checkpoint = monotonic()
+
+    def store(self) -> None:
+        """Write every run's results, however far it got."""
+        finished = self.healthy & (self._evaluated == self.config.train.rounds)
+        if (self.healthy & ~finished).any():
+            self.save_checkpoints()
+        value_tables = self.evaluator.value_tables() if finished.any() else None
+        for lane, run in enumerate(self.runs):
+            tables = self.log.tables(lane)
+            totals = {
+                "rounds": int(self._rounds[lane]),
+                "env_steps": int(self.log.tally["env_steps"][lane]),
+                "updates": int(self.learner.updates[lane]),
+            }
+            if finished[lane]:
+                if value_tables is not None:
+                    tables["values"] = value_tables[lane]
+                if not totals["updates"] and self.config.train.updates:
+                    run.note("no update ran, because replay never reached train.warmup")
+                save_policy(run.folder, self.learner.online, lane)
+                run.end("done", tables, **totals)
+            elif self.healthy[lane]:
+                run.end("interrupted", tables, **totals)
+            else:
+                why, diverged = self.player.envs.faults[lane], bool(self._diverged[lane])
+                run.end("failed", tables, error=why, diverged=diverged, **totals)
+            if run.is_settled:
+                (run.folder / checkpoint.NAME).unlink(missing_ok=True)
+
+    def _parts(self) -> dict[str, Any]:
+        return {
+            "learner": self.learner,
+            "replay": self.replay,
+            "log": self.log,
+            "player": self.player,
+        }
+
+    def _restore(self, lane: int) -> None:
+        run = self.runs[lane]
+        try:
+            saved = checkpoint.read_checkpoint(run.folder)
+        except DamagedFile as error:
+            logger.warning("%s; this run starts again", error)
+            return
+        if saved is None:
+            return
+        self._marks[:, lane] = saved["stack"]["marks"]
+        self.learner.restore(lane, saved["learner"])
+        self.replay.restore(lane, saved["replay"])
+        self.log.restore(lane, saved["log"])
+        if not self.player.restore(lane, saved["player"]):
+            self.log.forget_episode(lane)
+            run.note(
+                f"{self.config.env.name} did not reproduce its episodes from their seeds, so the "
+                "run resumed with a new episode and differs from an uninterrupted one"
+            )
+
+    def _mark_diverged(self, lanes: Array, what: str) -> None:
+        for lane in (lanes & self.healthy).nonzero()[0]:
+            self._diverged[lane] = True
+            self.fail(lane, f"diverged: {what} is not finite in round {self._rounds[lane]}")
+
+    def _log_training(
+        self, lanes: Array, done: int, epsilon: float, loss: Array, q_mean: Array
+    ) -> None:
+        counts = self.replay.counts
+        drawn, timeouts_drawn = counts["draws"], counts["timeouts_drawn"]
+        self.log.add_rows(
+            "training", lanes, done, self.learner.updates, epsilon, loss, q_mean,
+            self.log.timeout_fraction(),
+            share(timeouts_drawn - self._timeouts_drawn, drawn - self._draws),
+            share(counts["timeouts"], counts["added"] - counts["oldest"]),
+        )  # fmt: skip
+        self._draws[lanes], self._timeouts_drawn[lanes] = drawn[lanes], timeouts_drawn[lanes]
