@@ -35,6 +35,7 @@ class Learner:
         # A row for each seed, holding all of its parameters.
         self.weights = _gather_parameters(self.online)
         self.target_weights = _gather_parameters(self.target)
+        self._rows, self._target_rows = list(self.weights), list(self.target_weights)
         self.gradients = torch.zeros_like(self.weights)
         moments = 2 if config.train.optimizer == "adam" else 0
         self.moments = [torch.zeros_like(self.weights) for _ in range(moments)]
@@ -43,21 +44,29 @@ class Learner:
         self._sums = self.weights.new_zeros(2, len(keys))
         self._backward = Tape(lambda: self._compute_gradients(batch()))
         self.td_errors = self._backward.result
-        self.begin_round(np.zeros(len(keys), bool), config.train.lr)
+        self._learning = np.zeros(len(keys), bool)
+        self._blocks: list[_Block] = []
+        self._lr = config.train.lr
 
     def begin_round(self, learning: NDArray[np.bool_], lr: float) -> None:
         """Choose the seeds that the coming updates change; the others are still warming up."""
         self._lr = lr
         self._sums.zero_()
-        if not np.array_equal(learning, getattr(self, "_learning", None)):
+        if learning.tobytes() != self._learning.tobytes():
             self._learning = learning.copy()
             self._blocks = self._split(learning)
 
     def update(self) -> None:
+        train = self.config.train
         self._backward.replay()
         self.updates += self._learning
         for block in self._blocks:
-            block.step(int(self.updates[block.first]), self._lr, self.config)
+            if train.optimizer == "sgd":
+                block.weights.add_(block.gradients, alpha=-self._lr)
+            else:
+                block.adam_step(int(self.updates[block.first]), self._lr)
+        for lane in (self._learning & (self.updates % train.target_every == 0)).nonzero()[0]:
+            self._target_rows[lane].lerp_(self._rows[lane], train.tau)
 
     def round_means(self) -> NDArray[np.float32]:
         """Each seed's mean loss, and its mean Q-value, over this round's updates."""
@@ -91,8 +100,8 @@ class Learner:
         return loss.td_error.cpu()
 
     def _split(self, learning: NDArray[np.bool_]) -> list["_Block"]:
-        """Neighbouring seeds that have made equally many updates take their step as one."""
-        counts = np.where(learning, self.updates, -1)
+        """Neighbouring seeds take their step as one; for Adam, if their step counts agree."""
+        counts = np.where(learning, self.updates if self.moments else 0, -1)
         edges = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(counts)]
         return [
             _Block(self, first, end) for first, end in itertools.pairwise(edges) if learning[first]
@@ -103,36 +112,17 @@ class _Block:
     def __init__(self, learner: Learner, first: int, end: int) -> None:
         self.first = first
         self.weights = learner.weights[first:end]
-        self.target_weights = learner.target_weights[first:end]
         self.gradients = learner.gradients[first:end]
         self.moments = [[moment[first:end]] for moment in learner.moments]
         self.count = self.weights.new_zeros(())
 
-    def step(self, count: int, lr: float, config: Config) -> None:
-        if config.train.optimizer == "sgd":
-            self.weights.add_(self.gradients, alpha=-lr)
-        else:
-            # The kernel behind torch.optim.Adam(fused=True), without that class's slow import.
-            tensors = (
-                [self.weights],
-                [self.gradients],
-                *self.moments,
-                [],
-                [self.count.fill_(count)],
-            )
-            torch._fused_adam_(*tensors, lr=lr, **ADAM)
-        if count % config.train.target_every == 0:
-            self.target_weights.lerp_(self.weights, config.train.tau)
-
-
-ADAM: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "amsgrad": False,
-    "maximize": False,
-}
+    def adam_step(self, count: int, lr: float) -> None:
+        # The kernel behind torch.optim.Adam(fused=True), without that class's slow import.
+        mean, square = self.moments
+        torch._fused_adam_(
+            [self.weights], [self.gradients], mean, square, [], [self.count.fill_(count)], lr=lr,
+            beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
 
 
 def _gather_parameters(network: nn.Module) -> Tensor:

@@ -23,23 +23,32 @@ def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> 
     """Calls that stand in for `op`, or none."""
     if op is aten.new_zeros.default:
         return [out.zero_]
+    if op is aten.ones_like.default:
+        return [partial(out.fill_, 1)]
     if op is aten._to_copy.default:
         return [partial(out.copy_, args[0])]
     if kwargs or not isinstance(out, Tensor) or not out.is_cpu or out.dtype != torch.float32:
         return []
-    if op is aten.relu_.default and out.is_contiguous():
+    if op is aten.relu_.default and out.shape[1:2] == (1,) and out.is_contiguous():
         return [partial(_relu, out.view(-1).numpy())]
     if op is aten.baddbmm.default and _is_one_row(*args, out):
         bias, x, weight = args
         arrays = (_memory(bias), bias.stride(0), _memory(weight), weight.stride(0))
         return [partial(_affine_row, x[:, 0].numpy(), *arrays, out[:, 0].numpy())]
     if op in (aten.bmm.default, aten.baddbmm.default) and out.shape[2] < NARROW <= out.shape[1]:
-        # BLAS is several times slower with few columns than with few rows, as in a Q-head.
-        *bias, left, right = (tensor.mT if tensor.ndim > 1 else tensor[:, None] for tensor in args)
-        flipped = torch.empty(out.mT.shape)
-        product = torch.baddbmm if bias else torch.bmm
-        return [partial(product, *bias, right, left, out=flipped), partial(out.copy_, flipped.mT)]
+        return _narrow_product(args, out)
     return []
+
+
+def _narrow_product(args: Sequence[Tensor], out: Tensor) -> list[Call]:
+    """With few columns, as in a Q-head, BLAS is four times faster in another memory layout."""
+    *bias, left, right = args
+    if bias:
+        by_column = torch.empty(right.mT.shape).mT
+        product = partial(torch.baddbmm, bias[0], left, by_column, out=out)
+        return [partial(by_column.copy_, right), product]
+    flipped = torch.empty(out.mT.shape)
+    return [partial(torch.bmm, right.mT, left.mT, out=flipped), partial(out.copy_, flipped.mT)]
 
 
 def _is_one_row(bias: Tensor, x: Tensor, weight: Tensor, out: Tensor) -> bool:
@@ -57,7 +66,7 @@ def _memory(tensor: Tensor) -> NDArray[np.float32]:
 @njit(cache=True)
 def _relu(x: NDArray[np.float32]) -> None:
     for i in range(len(x)):
-        x[i] = np.float32(0) if x[i] < 0 else x[i]
+        x[i] *= np.float32(x[i] > 0)  # without a branch, and NaN stays NaN
 
 
 @njit(cache=True)
