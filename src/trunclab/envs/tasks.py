@@ -71,7 +71,6 @@ class LastMoment(TabularEnv):
     """Jumping (action 1) from A (state 0) to B pays 1, and every step in B costs 1."""
 
     shape, actions = (1, 2), 2
-    arrows = "·→"
 
     def outcomes(self, state: int, action: int) -> list[Outcome]:
         return [(1.0, 1, -1.0, False) if state == 1 else (1.0, action, float(action), False)]
@@ -81,7 +80,6 @@ class TwoGoals(TabularEnv):
     """A grid with goals worth 50 and 20. A move or a bump costs 1, and staying is free."""
 
     shape, actions = (6, 6), 5
-    arrows = "↑→↓←·"
     moves = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0))
     walls = tuple(
         6 * row + column
@@ -104,7 +102,6 @@ class QueueOfCars(TabularEnv):
     """The exit, 9 slots ahead, pays 1. Action 0 is safe; action 1 is quicker and may crash."""
 
     shape, actions = (1, 10), 2
-    arrows = "→⇉"
 
     def outcomes(self, state: int, action: int) -> list[Outcome]:
         advance, wait, crash = ((0.5, 0.5, 0.0), (0.8, 0.1, 0.1))[action]

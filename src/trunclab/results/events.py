@@ -14,7 +14,7 @@ import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-from trunclab.results.files import naming
+from trunclab.results.files import flatten, naming
 
 
 class EventFile:
@@ -60,17 +60,6 @@ class EventFile:
             parts += (length, _checksum(length), record, _checksum(record))
         with naming(self.path), self.path.open("ab") as file:
             file.write(b"".join(parts))
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Dotted keys, the same for every cell: lists, `kwargs` and null become text."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and key != "kwargs":
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value if isinstance(value, int | float | str) else str(value)
-    return flat
 
 
 def _without_nan(event: Any) -> Any:

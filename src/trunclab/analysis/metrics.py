@@ -1,0 +1,78 @@
+"""What is measured on each seed, and how large a difference has to be to matter."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+CURVE_POINTS = 100
+THRESHOLD_WINDOW = 20  # episodes
+
+
+class Metric(NamedTuple):
+    claim: str
+    meaning: str
+    better: int  # 1 if higher is better, -1 if lower is, 0 if neither
+    margin: float  # as a share of `scale`
+    scale: str = "return"
+
+
+METRICS = {
+    "final_return": Metric("performance", "mean return over the last fifth", 1, 0.025),
+    "eval_return": Metric("performance", "final greedy return", 1, 0.025),
+    "area_under_curve": Metric("speed", "mean return over all of training", 1, 0.025),
+    "episodes_to_threshold": Metric("speed", "episodes to the threshold", -1, 0.025, "budget"),
+    "steps_to_threshold": Metric("speed", "steps to the threshold", -1, 0.025, "budget"),
+    "final_sd": Metric("stability", "standard deviation over the last fifth", -1, 0.01),
+    "drawdown": Metric("stability", "worst 5% of falls from the running best", -1, 0.025),
+    "seed_spread": Metric("stability", "distance of final return from the median seed", -1, 0.01),
+    "value_bias": Metric("values", "predicted minus obtained value", 0, 0.05, "value"),
+}
+
+
+def curve_edges(budget: int) -> Array:
+    return np.linspace(0, budget, min(budget, CURVE_POINTS) + 1).round()
+
+
+def learning_curve(ends: Array, returns: Array, budget: int, after: float) -> Array:
+    """Mean return in each stretch of the budget.
+
+    `ends` says where each episode ended, in episodes or in steps. An episode counts for as long as
+    it lasted, and the return `after` fills the rest of the budget.
+    """
+    edges = curve_edges(budget)
+    knots = np.concatenate([[0], ends, [budget + 1]])
+    area = np.concatenate([[0], np.cumsum(np.append(returns, after) * np.diff(knots))])
+    return np.diff(np.interp(edges, knots, area)) / np.diff(edges)
+
+
+def training_metrics(
+    ends: Array, returns: Array, budget: int, threshold: float
+) -> dict[str, float]:
+    """Of a finished run. One that never reaches the threshold is charged its whole budget."""
+    last_fifth = returns[min(np.searchsorted(ends, 0.8 * budget, side="right"), len(ends) - 1) :]
+    falls = np.sort(np.maximum.accumulate(returns) - returns)
+    totals = np.concatenate([[0], np.cumsum(returns)])
+    moving = (totals[THRESHOLD_WINDOW:] - totals[:-THRESHOLD_WINDOW]) / THRESHOLD_WINDOW
+    reached = np.flatnonzero(moving >= threshold - 1e-9)
+    return {
+        "final_return": last_fifth.mean(),
+        "final_sd": last_fifth.std(ddof=1) if len(last_fifth) > 1 else math.nan,
+        "drawdown": falls[-math.ceil(0.05 * len(falls)) :].mean(),
+        "reached_threshold": len(reached) > 0,
+        "to_threshold": ends[reached[0] + THRESHOLD_WINDOW - 1] if len(reached) else budget,
+    }
+
+
+def diverged_metrics(worst: float, best: float, budget: int) -> dict[str, float]:
+    """A diverged run gets the worst scores that its setting's range of returns allows."""
+    return {
+        "final_return": worst,
+        "eval_return": worst,
+        "final_sd": (best - worst) / 2,
+        "drawdown": best - worst,
+        "reached_threshold": False,
+        "to_threshold": budget,
+    }
