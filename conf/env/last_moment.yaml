@@ -10,7 +10,7 @@ train:
   updates: 4
   warmup: 200
   gamma: 0.99
-  target_every: 25
+  target_every: 5
   lr: 2.0e-3
   lr_decay: 1.0
   loss: mse # the exact answers are means, and Huber's loss finds something nearer the median

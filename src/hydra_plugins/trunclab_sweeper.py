@@ -13,9 +13,9 @@ class StudySweeper(Sweeper):
         self.params = [f"{key}={values}" for key, values in (params or {}).items()]
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
-        self.hydra_context, self.task_function, self.config = hydra_context, task_function, config
+        self._setup = (hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> None:
         from trunclab.cli.sweep import sweep
 
-        sweep(self.hydra_context, self.task_function, self.config, self.params + arguments)
+        sweep(*self._setup, self.params + arguments)

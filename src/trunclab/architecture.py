@@ -35,7 +35,8 @@ class Architecture:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Architecture":
-        return cls(**values | {"spaces": Spaces.from_dict(values["spaces"])})
+        spaces: Any = Spaces.from_dict(values["spaces"])
+        return cls(**values | {"spaces": spaces})
 
 
 def channels_first(frame: tuple[int, ...]) -> bool:

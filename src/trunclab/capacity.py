@@ -33,7 +33,7 @@ def bytes_per_seed(config: Config, architecture: Architecture) -> int:
     parameters = sum((a + 1) * b for a, b in pairwise(architecture.widths))
     parameters += sum(a * b * kernel**2 for a, b, kernel, _ in architecture.convolutions)
     activations = sum(architecture.widths) + spaces.width * (2 + len(architecture.convolutions))
-    # Weights, target, two gradients, two moments and a checkpoint's copy; three passes and one back.
+    # Weights, target, two gradients, two moments, a checkpoint's copy; three passes, one back.
     return replay + 4 * (10 * parameters + 6 * train.batch_size * activations)
 
 

@@ -88,7 +88,8 @@ class Spaces:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Spaces":
-        return cls(**values | {"parts": tuple(Part(**part) for part in values["parts"])})
+        parts: Any = tuple(Part(**part) for part in values["parts"])
+        return cls(**values | {"parts": parts})
 
 
 def _is_permuted(value: NDArray[Any], part: Part) -> bool:

@@ -1,10 +1,16 @@
 """The TD target and the loss. Tensors are [seeds, batch], and Q-values [seeds, batch, actions]."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+LOSSES: dict[str, Callable[..., Tensor]] = {
+    "mse": functional.mse_loss,
+    "huber": functional.huber_loss,
+}
 
 
 class Batch(NamedTuple):
@@ -41,8 +47,7 @@ def q_learning_loss(
         selector = online(batch.next_observation, batch.next_t) if double else evaluator
         wanted = td_target(batch.reward, batch.discount, selector, evaluator)
     q = _of_action(online(batch.observation, batch.t), batch.action)
-    penalty = {"mse": functional.mse_loss, "huber": functional.huber_loss}[loss]
-    losses = batch.weight * penalty(q, wanted, reduction="none")
+    losses = batch.weight * LOSSES[loss](q, wanted, reduction="none")
     return Loss(losses.mean(dim=1), q.detach(), wanted - q.detach())
 
 

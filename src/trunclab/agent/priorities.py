@@ -56,7 +56,7 @@ def reprioritize(
     for lane in range(len(trees)):
         if learning[lane]:
             for i in range(slots.shape[1]):
-                priority = np.float32(abs(errors[lane, i]) + FLOOR) ** np.float32(alpha)
+                priority = float(np.float32(abs(errors[lane, i]) + FLOOR) ** np.float32(alpha))
                 if np.isfinite(priority):
                     set_priority(trees[lane], slots[lane, i], priority)
                     highest[lane] = max(highest[lane], priority)

@@ -31,7 +31,7 @@ def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> 
         return []
     if op is aten.relu_.default and out.shape[1:2] == (1,) and out.is_contiguous():
         return [partial(_relu, out.view(-1).numpy())]
-    if op is aten.baddbmm.default and _is_one_row(*args, out):
+    if op is aten.baddbmm.default and _is_one_row(out, *args):
         bias, x, weight = args
         arrays = (_memory(bias), bias.stride(0), _memory(weight), weight.stride(0))
         return [partial(_affine_row, x[:, 0].numpy(), *arrays, out[:, 0].numpy())]
@@ -51,7 +51,7 @@ def _narrow_product(args: Sequence[Tensor], out: Tensor) -> list[Call]:
     return [partial(torch.bmm, right.mT, left.mT, out=flipped), partial(out.copy_, flipped.mT)]
 
 
-def _is_one_row(bias: Tensor, x: Tensor, weight: Tensor, out: Tensor) -> bool:
+def _is_one_row(out: Tensor, bias: Tensor, x: Tensor, weight: Tensor) -> bool:
     """Is this a linear layer on one observation a seed, as in acting?"""
     dense = all(each.is_contiguous() for each in (bias[0], x, weight[0], out))
     return x.shape[1] == 1 and bias.shape == out.shape and dense

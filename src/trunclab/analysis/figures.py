@@ -49,14 +49,14 @@ def return_figures(setting: Setting) -> Iterator[Picture]:
         for algo, cells in setting.algorithms.items()
         if algo in ALGORITHMS and (drawn := [cell for cell in cells if len(cell.curves)])
     }
-    caption = "Mean return over seeds with its 95% interval; beneath, the paired difference."
+    caption = "Mean return over seeds with its 95% interval; beneath, their paired difference."
     if len(algorithms) > 1:
         yield Picture("curves", caption, _curves(setting, algorithms))
     if algorithms:
         panels = {"final_return": "final return", "value_bias": "value bias"}
         if any(cell.scores.value_error.notna().any() for cell in setting.cells):
             panels["value_error"] = "error of state values"
-        what = "Each seed's return over the last fifth of training, and its predicted minus obtained value."
+        what = "Each seed's return over the last fifth, and its predicted minus obtained value."
         yield Picture("seeds", f"{what} Bars are means.", _seeds(setting, panels))
     for algo, cells in algorithms.items():
         yield Picture(algo, f"{ALGORITHMS[algo]}. {caption}", _curves(setting, {algo: cells}))
@@ -92,8 +92,8 @@ def add_axes(figure: Figure, left: float, bottom: float, width: float, height: f
     across, up = figure.get_size_inches()
     axes = figure.add_axes((left / across, bottom / up, width / across, height / up))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator(4 if height > 1.2 else 3, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_label_coords(-0.58 / width, 0.5)
+    axes.yaxis.set_major_locator(MaxNLocator(5 if height > 1.2 else 3, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_label_coords(-0.55 / width, 0.5)
     axes.xaxis.set_label_coords(0.5, -0.28 / height)
     return axes
 
@@ -131,23 +131,43 @@ def _curves(setting: Setting, algorithms: dict[str, list[Cell]]) -> Figure:
             strips.append(add_axes(figure, left, bottom, width - 1.0, 0.9))
             _differences(strips[-1], setting, cells)
         label_budget(strips[-1] if has_pairs else top, setting)
-    for group in filter(None, (tops, strips)):
-        lows, highs = zip(*(axes.get_ylim() for axes in group), strict=True)
-        for axes in group:
-            axes.set_ylim(min(lows), max(highs))
+    _share_range(tops)
+    if has_pairs:
+        _share_range(strips)
+        _magnify_the_end(strips)
     return figure
 
 
 def _differences(axes: Axes, setting: Setting, cells: list[Cell]) -> None:
-    """On a scale of their own, differences stay visible where the curves sit on a ceiling."""
     axes.axhline(0, color="0.4", linewidth=0.6)
     for a, b in pairs(cells):
         if len(paired := (a.curves - b.curves).dropna()):
             draw_band(axes, setting.positions, paired.to_numpy(), b.mode)
-        axes.set_ylabel(f"{a.mode} −\n{b.mode if len(cells) == 2 else 'other'}", size=8)  # noqa: RUF001
-        axes.yaxis.set_label_coords(
-            -0.48 / axes.get_position().width / axes.figure.bbox.width * axes.figure.dpi, 0.5
-        )
+        other = b.mode if len(cells) == 2 else "other"
+        axes.set_ylabel(f"{a.mode} \N{MINUS SIGN}\n{other}", size=8, labelpad=0, va="center")
+
+
+def _share_range(group: list[Axes]) -> None:
+    lows, highs = zip(*(axes.get_ylim() for axes in group), strict=True)
+    for axes in group:
+        axes.set_ylim(min(lows), max(highs))
+
+
+def _magnify_the_end(strips: list[Axes]) -> None:
+    """Curves that end on a ceiling differ far less there. Then the scale is linear only near 0."""
+    lines = [np.abs(line.get_ydata()) for axes in strips for line in axes.lines[1:]]
+    at_the_end = max((line[-len(line) // 5 :].max() for line in lines), default=0.0)
+    widest = np.abs(strips[0].get_ylim()).max()
+    if 0 < at_the_end < widest / 5:
+        linear = 10 ** max(np.ceil(np.log10(at_the_end)), np.floor(np.log10(widest)) - 2)
+        ticks = [sign * linear * 10**power for sign in (-1, 1) for power in range(3)]
+        ticks = [0.0, *(tick for tick in ticks if abs(tick) <= widest)]
+        for axes in strips:
+            axes.set_yscale("symlog", linthresh=linear)
+            axes.set_yticks(
+                ticks, [f"{tick:g}".replace("-", "\N{MINUS SIGN}") for tick in ticks], size=8
+            )
+            axes.set_ylim(-widest, widest)
 
 
 def _seeds(setting: Setting, panels: dict[str, str]) -> Figure:

@@ -15,7 +15,7 @@ CLAIMS = {
     "stability": ("Stability", "is more stable", "is less stable"),
     "speed": ("Learning speed", "learns faster", "learns more slowly"),
     "performance": ("Final performance", "ends better", "ends worse"),
-    "values": ("Value bias", "has a higher bias", "has a lower bias"),
+    "values": ("Value bias", "is more optimistic", "is more pessimistic"),
 }
 
 
@@ -88,7 +88,7 @@ def caveats(runs: pd.DataFrame, settings: list[Setting]) -> list[str]:
 def _unscored(runs: pd.DataFrame) -> Iterator[str]:
     for cell, own in runs[runs.status != "done"].groupby("cell"):
         if own.diverged.any():
-            yield f"{cell}, {_seeds(own.seed[own.diverged])}: diverged, and counted with the worst scores."
+            yield f"{cell}, {_seeds(own.seed[own.diverged])}: diverged; scored as the worst."
         rest = own[~own.diverged]
         for status, seeds in rest.groupby("status"):
             what = "failed" if status in ("failed", "damaged") else f"unfinished ({status})"

@@ -11,7 +11,7 @@ from trunclab.errors import TrunclabError
 
 @contextmanager
 def command() -> Iterator[None]:
-    """Set a process up as a command, and end it with status 2 and no traceback on a user's error."""
+    """Set the process up, and end it with status 2 and no traceback on a user's error."""
     # Jobs fill the cores, and the idle threads of a BLAS pool would spin on them.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hydra
@@ -87,11 +88,7 @@ def _summary(error: BaseException) -> str:
 def _conclude(outcome: "Outcome") -> int:
     from trunclab.training.session import HOW_TO_CONTINUE
 
-    out = shlex.quote(
-        os.path.relpath(outcome.out)
-        if outcome.out.is_relative_to(os.getcwd())
-        else str(outcome.out)
-    )
+    out = shlex.quote(str(outcome.out).removeprefix(f"{Path.cwd()}{os.sep}"))
     if outcome.stop_signal is not None:
         print(HOW_TO_CONTINUE.format(out), file=sys.stderr)
         return 128 + outcome.stop_signal

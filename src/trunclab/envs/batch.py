@@ -145,7 +145,7 @@ class GymBatch(EnvBatch):
         history = self.histories[lane]
         history.actions.append(action)
         checksums = history.checksums
-        checksums[-1] = hash((checksums[-1], zlib.crc32(row), reward, terminated, truncated))
+        checksums[-1] = hash((checksums[-1], zlib.crc32(row.data), reward, terminated, truncated))
 
     def _replays(self, lane: int, state: State, first: int) -> bool:
         """Play the stored episodes from `first` on in a new environment; did they all repeat?"""

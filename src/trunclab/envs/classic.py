@@ -26,7 +26,8 @@ class ClassicBatch(EnvBatch):
     def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
         super().__init__(settings, spaces, lanes)
         self._dynamics = DYNAMICS[settings.name]
-        self._starter: Any = make_env(settings).unwrapped  # start states are Gymnasium's own
+        starter: Any = make_env(settings).unwrapped
+        self._starter = starter  # start states are Gymnasium's own
         self._starter.reset(seed=0)
         self._states = np.zeros((lanes, len(self._starter.state)))
 

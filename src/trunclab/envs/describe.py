@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from trunclab.config import Env
-from trunclab.errors import TrunclabError
 from trunclab.envs.make import layers, make_env, time_limits
+from trunclab.errors import TrunclabError
 from trunclab.spaces import Part, Spaces
 
 MAX_ACTIONS = 65_536
@@ -28,7 +29,7 @@ class Task:
 
 
 def describe(settings: Env) -> Task:
-    with make_env(settings) as env:
+    with closing(make_env(settings)) as env:
         limits = time_limits(env)
         limit = limits[0] if limits and settings.time_limit != "none" else None
         modules = {type(layer).__module__ for layer in layers(env)}

@@ -16,6 +16,7 @@ EXTRAS = {
     "ale_py": "atari",
     "box2d": "lunarlander",
     "cv2": "atari",
+    "imageio": "watch",
     "minatar": "minatar",
     "opencv": "atari",
     "pygame": "watch",

@@ -1,4 +1,4 @@
-"""Reward functions: what the agent is paid for a step, given what the truncation rule tells them."""
+"""Reward functions: what the agent is paid for a step, as the truncation rule tells it."""
 
 import math
 from collections.abc import Callable

@@ -13,7 +13,7 @@ import numpy as np
 Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
 
 
-class TabularEnv(gym.Env[int, int]):
+class TabularEnv(gym.Env[Any, Any]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
     shape: tuple[int, int]  # states are numbered row by row
     actions: int

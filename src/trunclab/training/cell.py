@@ -157,7 +157,7 @@ def _versions() -> dict[str, str]:
 def _fingerprints(modules: Iterable[str]) -> Fingerprints:
     """Of trunclab's training code, and of the files that define the task and its reward."""
     package = Path(trunclab.__file__).parent
-    own = [p for p in sorted(package.rglob("*.py")) if p.parent.name not in ("analysis", "cli")]
+    own = [p for p in sorted(package.rglob("*.py")) if _trains(p)]
     paths = {"trunclab": own}
     for name in sorted(modules):
         file = getattr(sys.modules.get(name), "__file__", None)
@@ -171,3 +171,8 @@ def _fingerprints(modules: Iterable[str]) -> Fingerprints:
 
 def _text(path: Path) -> bytes:
     return path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+
+
+def _trains(path: Path) -> bool:
+    """Changing a figure or a command's wording must not stop a continuation."""
+    return path.parent.name not in ("analysis", "audit", "cli") and path.name != "recording.py"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from trunclab.results.files import DamagedFile, atomic
@@ -29,7 +30,7 @@ def read_checkpoint(run_dir: Path) -> Checkpoint | None:
         return None
     checkpoint: Checkpoint = {}
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:  # checks each array's CRC
+        with path.open("rb") as file, NpzFile(file) as arrays:  # checks each array's CRC
             for key, array in arrays.items():
                 part, name = key.split(".")
                 checkpoint.setdefault(part, {})[name] = array

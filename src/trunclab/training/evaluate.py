@@ -6,18 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numba import njit
 from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
-from trunclab.config import Config, Reward
+from trunclab.config import Config
 from trunclab.envs.batch import STEP
-from trunclab.envs.make import make_env
 from trunclab.envs.rewards import load_reward
-from trunclab.envs.solver import transition_table
 from trunclab.streams import Stream
 from trunclab.training.control import Control
+from trunclab.training.exact import ExactValues
 from trunclab.training.player import Player, Rollout
 from trunclab.truncation import MODES
 
@@ -34,26 +32,14 @@ class Evaluator:
     ) -> None:
         self.config, self.network, self.control, self.fail = config, network, control, fail
         self.limit = config.env.time_limit if isinstance(config.env.time_limit, int) else None
-        self.truth = _true_values(config, self.limit)
+        self.exact = ExactValues.of(config)
 
     def evaluate(self, lanes: Array) -> Array:
         """A row for each lane, with the measured columns of evaluations.csv."""
         predicted, obtained = self._values(lanes)
-        columns = [*self._returns(lanes), predicted, obtained, predicted - obtained, self._error()]
+        error = self.exact.errors(self.network) if self.exact else np.full(len(lanes), np.nan)
+        columns = [*self._returns(lanes), predicted, obtained, predicted - obtained, error]
         return np.column_stack(columns)
-
-    def value_tables(self) -> Array | None:
-        """Each lane's values.csv, on a task with a transition table."""
-        if self.truth is None:
-            return None
-        lanes = len(self.config.seeds)
-        tables = np.repeat(self.truth[None], lanes, axis=0)
-        states = torch.tensor(self.truth[:, :1], dtype=torch.float32, device=self.config.device)
-        with torch.no_grad():
-            chunks = (chunk.expand(lanes, -1, -1) for chunk in states.split(256))
-            q = torch.cat([self.network(x, torch.zeros_like(x[..., 0])) for x in chunks], dim=1)
-        tables[..., 3], tables[..., 4] = (each.cpu().numpy() for each in q.max(dim=2))
-        return tables
 
     def _returns(self, lanes: Array) -> Array:
         """Mean return and length over exactly `eval.episodes` whole episodes."""
@@ -80,13 +66,6 @@ class Evaluator:
             rollout.steps["shaped"] = rollout.rewards(reward, MODES["bootstrap"])
             played.append(rollout.steps.copy())
         return _value_means(np.concatenate(played), len(lanes), gamma, valued, has_deadline)
-
-    def _error(self) -> Array:
-        tables = self.value_tables()
-        if tables is None:
-            return np.full(len(self.config.seeds), np.nan)
-        truth = tables[..., 5 if self.config.mode.sees_clock else 6]
-        return np.abs(tables[..., 3] - truth).mean(axis=1)
 
     def _play(self, lanes: Array, episodes: int, limit: int) -> Iterator[Rollout]:
         if not episodes:
@@ -124,21 +103,3 @@ def _value_means(steps: Array, lanes: int, gamma: float, valued: int, has_deadli
             sums[1, lane] += future[lane]
             counts[lane] += 1
     return sums / counts
-
-
-def _true_values(config: Config, limit: int | None) -> Array | None:
-    """values.csv with the learned columns empty, if the table describes what the agent faces."""
-    if config.env.wrappers or config.reward != Reward("trunclab.envs.rewards:native", {}):
-        return None
-    with make_env(config.env) as env:
-        table = transition_table(env)
-    if table is None:
-        return None
-    states = table.reachable()
-    rows = np.full((len(states), 7), np.nan)
-    rows[:, 0] = states
-    if table.columns:
-        rows[:, 1], rows[:, 2] = np.divmod(states, table.columns)
-    for column, steps in ((5, limit), (6, None)):
-        rows[:, column] = table.solve(config.train.gamma, steps).max(axis=1)[states]
-    return rows

@@ -46,12 +46,11 @@ class Log:
         if len(episodes):
             self._waiting["episodes"].append(episodes)
 
-    def add_rows(self, name: str, lanes: Array, round_: int, *columns: Any) -> None:
+    def add_rows(self, name: str, lanes: Array, round_: int | Array, *columns: Any) -> None:
         """Add a row to the table `name` of each of `lanes`. The columns hold a value a lane."""
         rows = np.empty((len(lanes), 3 + len(columns)))
-        for i, column in enumerate(
-            (np.arange(len(lanes)), round_, self.tally["env_steps"], *columns)
-        ):
+        columns = (np.arange(len(lanes)), round_, self.tally["env_steps"], *columns)
+        for i, column in enumerate(columns):
             rows[:, i] = column
         self._waiting[name].append(rows[lanes])
 

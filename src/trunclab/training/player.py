@@ -122,7 +122,7 @@ class Player:
 
     def _start_episode(self, lane: int) -> None:
         # 31 bits, because some environments pass their seed on to C.
-        self.envs.reset(lane, bits(self._start_keys[lane], self.episode[lane]) >> 33)
+        self.envs.reset(lane, int(bits(self._start_keys[lane], self.episode[lane])) >> 33)
         self.t[lane], self._started[lane] = 0, True
 
     def _end_episodes(self, last_episode: Array | None) -> bool:
@@ -140,7 +140,7 @@ class Player:
             where = f"at step {step['t']} of episode {self.episode[lane] + 1}"
             envs.fail(lane, f"{envs.name} returned {what} that is not finite {where}")
             self.t[lane] = 0
-        return np.count_nonzero(envs.playing) > 0
+        return bool(np.count_nonzero(envs.playing))
 
     def _fail_endless(self) -> None:
         for lane in self.envs.playing.nonzero()[0].tolist():

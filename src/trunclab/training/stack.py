@@ -116,7 +116,9 @@ class Stack:
 
     def save_checkpoints(self) -> None:
         # A round abandoned halfway cannot be resumed, so the earlier checkpoint stays.
-        for lane in np.flatnonzero(self.healthy & self._between_rounds & (self._rounds > 0)):
+        for lane in np.flatnonzero(
+            self.healthy & self._between_rounds & (self._rounds > 0)
+        ).tolist():
             states = {name: part.state(lane) for name, part in self._parts().items()}
             states["stack"] = {"marks": self._marks[:, lane]}
             checkpoint.write_checkpoint(self.runs[lane].folder, states)
@@ -127,7 +129,8 @@ class Stack:
         finished = self.healthy & (self._evaluated == self.config.train.rounds)
         if (self.healthy & ~finished).any():
             self.save_checkpoints()
-        value_tables = self.evaluator.value_tables() if finished.any() else None
+        exact = self.evaluator.exact
+        value_tables = exact.tables(self.learner.online) if exact else None
         for lane, run in enumerate(self.runs):
             tables = self.log.tables(lane)
             totals = {
@@ -179,7 +182,7 @@ class Stack:
             )
 
     def _mark_diverged(self, lanes: Array, what: str) -> None:
-        for lane in (lanes & self.healthy).nonzero()[0]:
+        for lane in (lanes & self.healthy).nonzero()[0].tolist():
             self._diverged[lane] = True
             self.fail(lane, f"diverged: {what} is not finite in round {self._rounds[lane]}")
 

@@ -118,7 +118,7 @@ def _launch_apart(
     session: Session,
     errors: dict[tuple[str, int], str],
 ) -> None:
-    """A worker that dies takes its launcher down. Then go on in halves, to set the culprit apart."""
+    """A worker that dies takes its launcher down. Going on in halves sets the culprit apart."""
     try:
         results = launch(jobs, workers)
     except Exception as error:

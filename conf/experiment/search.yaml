@@ -1,0 +1,17 @@
+# @package _global_
+# Optuna maximises the mean over seeds of the final greedy return. Needs the optuna extra.
+defaults:
+  - override /hydra/sweeper: optuna
+
+seeds: [1000, 1001, 1002, 1003, 1004] # apart from the seeds that a study reports
+
+hydra:
+  sweeper:
+    direction: maximize
+    n_trials: 20
+    n_jobs: 2 # trials at once
+    sampler:
+      seed: 0
+    params:
+      train.lr: tag(log, interval(1e-4, 1e-2))
+      train.n_step: choice(1, 3, 5)

@@ -1,0 +1,1 @@
+"""What trunclab-check finds out about an environment."""

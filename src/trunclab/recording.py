@@ -1,0 +1,91 @@
+"""Film a stored policy in its environment."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from trunclab.agent.policy import Policy, load_policy
+from trunclab.envs.make import explain, make_env
+from trunclab.errors import TrunclabError
+from trunclab.presets import load_config
+from trunclab.results.files import atomic
+
+SMALLEST_SIDE = 240  # pixels; MinAtar draws 10
+MOST_GIF_PIXELS = 2 * 10**9  # a GIF's frames are all held in memory
+
+
+def record(run_dir: Path, output: Path, episodes: int, seed: int, steps: int) -> list[float]:
+    """Write `output`, and return each episode's return."""
+    write = {".gif": _write_gif, ".mp4": _write_video}.get(output.suffix.lower())
+    if write is None:
+        raise TrunclabError(f"{output} must end in .gif or .mp4")
+    policy, settings = load_policy(run_dir), load_config(run_dir).env
+    returns: list[float] = []
+    with make_env(settings, render_mode="rgb_array") as env, atomic(output) as file:
+        frames = islice(_frames(env, policy, range(seed, seed + episodes), returns), steps + 1)
+        try:
+            write(file, frames, env.metadata.get("render_fps") or 15)
+        except (ImportError, NotImplementedError, gym.error.Error) as error:
+            raise TrunclabError(f"cannot record {settings.name}: {explain(error)}") from error
+    return returns
+
+
+def _frames(
+    env: gym.Env, policy: Policy, seeds: range, returns: list[float]
+) -> Iterator[Image.Image]:
+    for seed in seeds:
+        observation, _ = env.reset(seed=seed)
+        returns.append(0.0)
+        yield _picture(env.render())
+        for step in count():
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation, step))
+            returns[-1] += float(np.asarray(reward).item())
+            yield _picture(env.render())
+            if terminated or truncated:
+                break
+
+
+def _picture(frame: Any) -> Image.Image:
+    if np.ndim(frame) != 3:
+        raise NotImplementedError("its render() gives no picture with render_mode=rgb_array")
+    if frame.dtype.kind == "f" and frame.max() <= 1:
+        frame = frame * 255
+    image = Image.fromarray(frame.astype(np.uint8)).convert("RGB")
+    zoom = max(SMALLEST_SIDE // max(image.size), 1)
+    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+
+
+def _write_gif(file: Any, frames: Iterator[Image.Image], fps: float) -> None:
+    small = []
+    for frame in frames:
+        small.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+        if len(small) * frame.width * frame.height > MOST_GIF_PIXELS:
+            raise TrunclabError("that is too long for a GIF; lower --steps, or write an .mp4")
+    # Browsers slow down a GIF whose frames last less than 20 ms.
+    duration = max(1000 / fps, 20)
+    small[0].save(
+        file,
+        "GIF",
+        save_all=True,
+        append_images=small[1:],
+        duration=duration,
+        loop=0,
+        optimize=False,
+    )
+
+
+def _write_video(file: Any, frames: Iterator[Image.Image], fps: float) -> None:
+    import imageio.v2 as imageio
+
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "video.mp4"
+        with imageio.get_writer(path, fps=fps, macro_block_size=2) as video:
+            for frame in frames:
+                video.append_data(np.asarray(frame))
+        file.write(path.read_bytes())

@@ -1,0 +1,90 @@
+"""Shared helpers."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import trunclab
+from trunclab.envs.batch import STEP
+from trunclab.spaces import Part, Spaces
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+ALGORITHMS = ["dqn", "ddqn", "dueling", "d3qn"]
+QUICK = ["train.rounds=12", "train.warmup=50", "eval.episodes=2", "eval.value_episodes=1"]
+
+
+def config(*overrides, **values):
+    return trunclab.make_config(*QUICK, "seeds=2", *overrides, **values)
+
+
+def toy(name, *overrides, **values):
+    """Settings for a class in toy_envs.py."""
+    return config("env=gym", f"env.factory=toy_envs:{name}", *overrides, **values)
+
+
+def train(out, settings):
+    """Train, and return the runs' folders by seed."""
+    trunclab.train(settings, out)
+    return sorted(Path(out).glob(f"*-{settings.algo.name}-{settings.truncation_mode}-*/seed_*"))
+
+
+def results(out):
+    """All that must be equal in two equal studies."""
+    found = {}
+    for path in sorted(Path(out).glob("*/seed_*/*")):
+        key = str(path.relative_to(out))
+        if path.suffix == ".csv":
+            found[key] = path.read_text()
+        elif path.name == "model.pt":
+            weights = torch.load(path, weights_only=True)["weights"]
+            found[key] = {name: tensor.numpy().tobytes() for name, tensor in weights.items()}
+    assert found
+    return found
+
+
+def scalars(run_dir):
+    """Every point of every tag, as TensorBoard's own reader finds them."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    points = {}
+    for path in Path(run_dir).glob("events.*"):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    points.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return points
+
+
+def start(*arguments, cwd=None, **options):
+    """Start `python train.py`, with toy_envs.py importable."""
+    return subprocess.Popen(
+        [sys.executable, str(ROOT / "train.py"), *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": str(TESTS)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def command(*arguments, cwd=None):
+    process = start(*arguments, cwd=cwd)
+    output, _ = process.communicate(timeout=200)
+    return process.returncode, output
+
+
+def box_spaces(width, actions, frame_stack=1):
+    return Spaces((Part((), (width,)),), "float32", frame_stack, (actions,), (0,), (), "int64")
+
+
+def steps_array(**fields):
+    steps = np.zeros(len(next(iter(fields.values()))), STEP)
+    for name, values in fields.items():
+        steps[name] = values
+    return steps

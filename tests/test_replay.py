@@ -1,0 +1,168 @@
+"""Replay against a brute-force model of it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import box_spaces, config, steps_array
+
+from trunclab.agent.replay import Replay
+from trunclab.capacity import replay_capacity
+from trunclab.streams import bits
+from trunclab.truncation import MODES
+
+ENDINGS = [(True, False), (False, True), (True, True)]
+EVERY_LANE = np.array([True, True])
+BASE = config("env=gym", "env.id=any", "train.rounds=100000", "train.warmup=0", "train.gamma=0.5")
+
+
+def make_replay(spaces, mode="bootstrap", prioritized=False, alpha=1.0, **train):
+    replay = replace(BASE.replay, prioritized=prioritized, alpha=alpha, beta=0.5)
+    train = replace(BASE.train, **train)
+    return Replay(replace(BASE, truncation_mode=mode, replay=replay, train=train), spaces)
+
+
+def history(episodes, stack, lane):
+    """Steps in which every observation and every reward is unique. The last episode is unfinished."""
+    steps, number = [], 1000 * lane
+    for index, (length, ending) in enumerate(episodes):
+        frames = [number] * stack
+        for t in range(length):
+            number += 1
+            ends = t == length - 1 and index < len(episodes) - 1
+            terminated, truncated = ending if ends else (False, False)
+            before, frames = frames, [*frames[1:], number]
+            steps.append(
+                {
+                    "lane": lane,
+                    "t": t,
+                    "action": number % 3,
+                    "shaped": 7.0 * number,
+                    "episode": index,
+                }
+                | {
+                    "terminated": terminated,
+                    "truncated": truncated,
+                    "before": before,
+                    "after": frames,
+                }
+            )
+        number += 1
+    return steps
+
+
+def add(replay, steps):
+    fields = ("lane", "t", "action", "shaped", "terminated", "truncated")
+    array = steps_array(**{name: [step[name] for step in steps] for name in fields})
+    replay.add(array, *(np.float32([step[key] for step in steps]) for key in ("before", "after")))
+
+
+@settings(max_examples=150)
+@given(
+    episodes=st.lists(
+        st.tuples(st.integers(1, 6), st.sampled_from(ENDINGS)), min_size=1, max_size=12
+    ),
+    mode=st.sampled_from(list(MODES)),
+    n=st.integers(1, 5),
+    capacity=st.integers(5, 20),
+    stack=st.integers(1, 3),
+    chunk=st.integers(1, 50),
+    prioritized=st.booleans(),
+)
+def test_samples_equal_a_brute_force_calculation(
+    episodes, mode, n, capacity, stack, chunk, prioritized
+):
+    spaces = box_spaces(stack, 3, stack)
+    replay = make_replay(spaces, mode, prioritized, n_step=n, buffer_size=capacity, batch_size=5)
+    lanes = [history(episodes, stack, 0), history(episodes[::-1], stack, 1)]
+    interleaved = [step for pair in zip(*lanes, strict=True) for step in pair]
+    for start in range(0, len(interleaved), chunk):
+        add(replay, interleaved[start : start + chunk])
+
+    def is_timeout(step):
+        return step["truncated"] and not step["terminated"]
+
+    expected = []
+    for steps in lanes:
+        kept = [step for step in steps if not (mode == "drop" and is_timeout(step))][-capacity:]
+        expected.append(set())
+        for i, first in enumerate(kept):
+            window = [step for step in kept[i : i + n] if step["episode"] == first["episode"]]
+            last = window[-1]
+            stops = last["terminated"] or (
+                is_timeout(last) and mode not in ("bootstrap", "fail_reward")
+            )
+            reward = sum(0.5**k * step["shaped"] for k, step in enumerate(window))
+            discount = 0.0 if stops else 0.5 ** len(window)
+            row = (*first["before"], first["t"], first["action"], reward, discount)
+            expected[-1].add((*row, *last["after"], last["t"] + 1))
+
+    sampled = [set(), set()]
+    for _ in range(80):
+        replay.sample(EVERY_LANE, 0.0)
+        rows = torch.cat([each.reshape(2, 5, -1).float() for each in replay.batch()[:7]], dim=2)
+        for lane in range(2):
+            sampled[lane] |= set(map(tuple, rows[lane].tolist()))
+    assert sampled == expected
+
+
+@settings(max_examples=20)
+@given(errors=st.lists(st.floats(0.1, 10), min_size=4, max_size=11), alpha=st.floats(0, 1))
+def test_sampling_frequencies_follow_priorities(errors, alpha):
+    size, errors = len(errors), np.array(errors)
+    replay = make_replay(
+        box_spaces(1, 3), prioritized=True, alpha=alpha, buffer_size=size, batch_size=size
+    )
+    for lane in range(2):
+        add(replay, history([(2 * size + 1, None)], 1, lane))  # wraps around
+    by_lane = np.stack([errors, errors[::-1]])
+
+    def draw():
+        replay.sample(EVERY_LANE, 0.5)
+        return replay.batch().t.long().numpy() - size - 1
+
+    for _ in range(300):
+        drawn = draw()
+        replay.reprioritize(
+            EVERY_LANE, torch.tensor(np.take_along_axis(-by_lane, drawn, 1)).float()
+        )
+    drawn = np.concatenate([draw() for _ in range(20_000 // size)], axis=1)
+    chances = by_lane**alpha / (by_lane**alpha).sum(axis=1, keepdims=True)
+    for lane in range(2):
+        assert np.bincount(drawn[lane], minlength=size) / drawn.shape[1] == pytest.approx(
+            chances[lane], abs=0.015
+        )
+    weights = (size * np.take_along_axis(chances, draw(), 1)) ** -0.75  # beta is halfway to 1
+    assert replay.batch().weight.numpy() == pytest.approx(
+        weights / weights.max(1, keepdims=True), rel=1e-3
+    )
+
+
+def test_large_frames_are_stored_once_and_short_episodes_never_see_a_stale_one():
+    spaces = box_spaces(4 * 1024, 3, frame_stack=4)
+    replay = make_replay(spaces, buffer_size=64, batch_size=64)
+    assert replay_capacity(replay.config, spaces) == (64, 64 + 8 + 5)
+    for lane in range(2):
+        steps = history([(2, ENDINGS[1])] * 100, 4, lane)
+        for step in steps:
+            step["before"], step["after"] = (np.repeat(step[k], 1024) for k in ("before", "after"))
+        add(replay, steps)
+    for _ in range(10):
+        replay.sample(EVERY_LANE, 0.0)
+        batch = replay.batch()
+        assert torch.equal(7 * batch.next_observation[..., -1], batch.reward)
+        assert torch.equal(batch.observation[..., 0], batch.reward / 7 - 1 - batch.t)
+
+
+def test_streams_are_splitmix64():
+    state, expected = 1234567, []
+    for _ in range(3):  # the generator as it is usually written, one number after another
+        state = z = (state + 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        expected.append(z ^ z >> 31)
+    assert expected[0] == 6457827717110365317
+    assert [bits(np.uint64(1234567), position) for position in range(3)] == expected

@@ -1,0 +1,92 @@
+"""The rule, and what it makes agents learn and rewards see."""
+
+import numpy as np
+import pytest
+from support import ALGORITHMS, config, toy, train
+
+import trunclab
+from trunclab.truncation import MODES, treat
+
+# At a timeout: bootstraps, told termination, told timeout, learned from.
+AT_A_TIMEOUT = {
+    "bootstrap": (True, False, True, True),
+    "terminal": (False, True, False, True),
+    "zero_target": (False, False, True, True),
+    "fail_reward": (True, True, False, True),
+    "time_aware": (False, False, True, True),
+    "drop": (True, False, True, False),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_only_a_timeout_depends_on_the_mode(mode):
+    assert tuple(treat(MODES[mode], False, True)) == AT_A_TIMEOUT[mode]
+    assert tuple(treat(MODES[mode], False, False)) == (True, False, False, True)
+    for truncated in (False, True):
+        assert tuple(treat(MODES[mode], True, truncated)) == (False, True, False, True)
+
+
+def endless_values(out, *overrides):
+    settings = trunclab.make_config("env=endless", "seeds=1", "eval.every=null", *overrides)
+    policy = trunclab.load_policy(train(out, settings)[0])
+    return np.array([policy.q_values(0, step) for step in range(5)])
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("mode", MODES)
+def test_endless_task_gives_the_closed_form(tmp_path, algo, mode):
+    gamma, limit = 0.9, 5
+    if mode == "time_aware":
+        expected = (1 - gamma ** np.arange(limit, 0, -1)) / (1 - gamma)
+    elif mode in ("terminal", "zero_target"):
+        expected = np.full(limit, 1 / (1 - gamma * (1 - 1 / limit)))
+    else:
+        expected = np.full(limit, 1 / (1 - gamma))
+    quick = ("train.rounds=300", "train.target_every=10", "train.batch_size=128")
+    values = endless_values(tmp_path, f"algo={algo}", f"truncation_mode={mode}", *quick)
+    assert values.max(axis=1) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("extra", ["train.n_step=8", "replay=prioritized", "train.tau=0.5"])
+def test_bootstrap_is_right_with_every_tool(tmp_path, extra):
+    assert endless_values(tmp_path, extra, "train.target_every=10") == pytest.approx(10, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("mode", "terminate_at", "last_reward"),
+    [("bootstrap", None, 100), ("terminal", None, -10), ("bootstrap", 3, -10)],
+)
+def test_a_users_reward_function_is_told_by_the_rule(tmp_path, mode, terminate_at, last_reward):
+    settings = toy(
+        "Counter",
+        "env.time_limit=3",
+        "reward.function=toy_envs:told",
+        "reward.kwargs.bonus=0.5",
+        truncation_mode=mode,
+        env={"kwargs": {"terminate_at": terminate_at}},
+    )
+    train(tmp_path, settings)
+    episodes = trunclab.load_study(tmp_path).episodes
+    assert set(episodes.shaped_return) == {0.5 + 1.5 + last_reward}
+    assert set(episodes["return"]) == set(episodes.length) == {3}
+    assert set(episodes.truncated) == {1}
+    assert set(episodes.terminated) == {int(terminate_at == 3)}
+
+
+@pytest.mark.parametrize(("switch", "last_reward"), [("on", 1 / 9), ("off", -100)])
+def test_shaped_reward_at_a_timeout(tmp_path, switch, last_reward):
+    train(tmp_path, config("env.time_limit=3", truncation=switch))
+    shaped = trunclab.load_study(tmp_path).episodes.shaped_return.to_numpy()
+    assert shaped == pytest.approx(1 + 1 / 4 + last_reward)
+
+
+def test_on_and_off_are_identical_until_the_first_timeout(tmp_path):
+    for switch in ("on", "off"):
+        train(tmp_path, config("env.time_limit=60", "train.rounds=150", truncation=switch))
+    episodes = trunclab.load_study(tmp_path).episodes
+    for _, runs in episodes.groupby("seed"):
+        on, off = (run.reset_index() for _, run in runs.groupby("truncation_mode"))
+        first = ((on.truncated == 1) & (on.terminated == 0)).idxmax()
+        assert on.env_steps[first] > 150  # so updates had begun
+        assert on.length[: first + 1].equals(off.length[: first + 1])
+        assert not on.length.equals(off.length)
