@@ -3,7 +3,6 @@
 env:
   id: Acrobot-v1
   only_for: Acrobot-v*
-  normalize: true
 
 algo:
   hidden: [64, 64]
@@ -15,7 +14,7 @@ train:
   batch_size: 64
   buffer_size: 50000
   gamma: 0.99
-  n_step: 3
+  n_step: 1
   target_every: 200
   lr: 1.0e-3
   lr_decay: 1.0

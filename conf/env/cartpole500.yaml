@@ -14,7 +14,7 @@ train:
   batch_size: 64
   buffer_size: 50000
   gamma: 0.99
-  n_step: 5
+  n_step: 10
   target_every: 100
   lr: 2.0e-3
   lr_decay: 1.0

@@ -19,6 +19,7 @@ train:
   target_every: 200
   lr: 2.0e-3
   lr_decay: 1.0
+  loss: mse
   epsilon: {start: 1.0, end: 0.05, rounds: 1500}
 
 eval:

@@ -39,7 +39,7 @@ def make_config(*overrides: str, **values: Any) -> Config:
                 chosen |= {key.removeprefix("override /"): value for key, value in entry.items()}
 
     dotted = [override for override in overrides if override.partition("=")[0] not in asked]
-    keywords = {key: value for key, value in values.items() if key not in asked}
+    keywords = {key: value for key, value in values.items() if value is not asked.get(key, ...)}
     merged = OmegaConf.merge(
         base, *reversed(files.values()), OmegaConf.from_dotlist(dotted), keywords
     )

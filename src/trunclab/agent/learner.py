@@ -12,12 +12,11 @@ from torch import Tensor, nn
 
 from trunclab.agent.loss import Batch, q_learning_loss
 from trunclab.agent.network import QNetwork
+from trunclab.agent.shortcuts import aligned
 from trunclab.agent.tape import Tape
 from trunclab.architecture import Architecture
 from trunclab.config import Config
 from trunclab.streams import Stream, stream_keys
-
-ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
 
 
 class Learner:
@@ -143,4 +142,4 @@ def _slots(rows: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _padded_size(parameter: Tensor) -> int:
-    return -(-parameter.shape[1:].numel() // ALIGNMENT) * ALIGNMENT
+    return aligned(parameter.shape[1:].numel())

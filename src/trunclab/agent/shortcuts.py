@@ -17,6 +17,11 @@ from torch import Tensor
 Call = Callable[[], Any]
 aten = torch.ops.aten
 NARROW = 8
+ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> list[Call]:
@@ -35,14 +40,27 @@ def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> 
         bias, x, weight = args
         arrays = (_memory(bias), bias.stride(0), _memory(weight), weight.stride(0))
         return [partial(_affine_row, x[:, 0].numpy(), *arrays, out[:, 0].numpy())]
-    if op in (aten.bmm.default, aten.baddbmm.default) and out.shape[2] < NARROW <= out.shape[1]:
-        return _narrow_product(args, out)
+    if op in (aten.bmm.default, aten.baddbmm.default):
+        return _product(out, args[-2], args[-1], *args[:-2])
     return []
 
 
-def _narrow_product(args: Sequence[Tensor], out: Tensor) -> list[Call]:
-    """With few columns, as in a Q-head, BLAS is four times faster in another memory layout."""
-    *bias, left, right = args
+def _product(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> list[Call]:
+    seeds, rows, columns = out.shape
+    if any(each[0].numel() % ALIGNMENT for each in (left, right, out)):
+        # BLAS rounds by where a matrix lies in memory, so give every seed the same alignment.
+        padded = [torch.zeros(seeds, aligned(rows), n) for n in (columns, left.shape[2])]
+        spaced = torch.zeros(seeds, aligned(right[0].numel()))[:, : right[0].numel()]
+        result, operands = padded[0][:, :rows], (padded[1], spaced.view(right.shape))
+        return [
+            partial(padded[1][:, :rows].copy_, left),
+            partial(operands[1].copy_, right),
+            partial(torch.bmm, *operands, out=padded[0]),
+            partial(torch.add, result, *bias, out=out) if bias else partial(out.copy_, result),
+        ]
+    if not columns < NARROW <= rows:
+        return []
+    # With few columns, as in a Q-head, BLAS is four times faster in another memory layout.
     if bias:
         by_column = torch.empty(right.mT.shape).mT
         product = partial(torch.baddbmm, bias[0], left, by_column, out=out)

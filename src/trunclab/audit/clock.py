@@ -58,6 +58,8 @@ def _time_beats_neighbours(steps: list[Any]) -> bool:
     rows = np.column_stack([as_numbers(before), as_numbers(after), action]).astype(float)
     rows /= rows.std(axis=0) + 1e-12
     times, rewards = np.array(t), np.array(reward)
+    if _shows_the_time(rows, times):
+        return False
     # Earlier episodes foretell later ones, so no step is foretold by its own neighbours in time.
     known = np.array(episode) <= episode[len(episode) // 2]
     asked = np.flatnonzero(~known & np.isin(times, times[known]))
@@ -75,9 +77,16 @@ def _time_beats_neighbours(steps: list[Any]) -> bool:
     return _is_clearly_smaller(by_time, by_state, 0.25)
 
 
+def _shows_the_time(rows: Array, times: Array) -> bool:
+    """Is some number in the observation all but fixed by the step number?"""
+    means = [np.bincount(times, column) / np.maximum(np.bincount(times), 1) for column in rows.T]
+    unexplained = (rows - np.array(means).T[times]).var(axis=0)
+    return bool((unexplained < 0.02 * rows.var(axis=0)).any())
+
+
 def _is_clearly_smaller(errors: Array, others: Array, ratio: float) -> bool:
-    """By that ratio and by five standard errors, since a false alarm costs more than a miss."""
+    """By that ratio and by five standard errors of a sign test: an audit must not cry wolf."""
     if len(errors) < FEWEST_PAIRS or errors.mean() >= ratio * others.mean():
         return False
-    gain = others - errors
-    return bool(gain.mean() > 1e-12 and gain.mean() > 5 * gain.std() / np.sqrt(len(gain)))
+    signs = np.sign(others - errors) * ~np.isclose(others, errors, atol=1e-18)
+    return bool(signs.sum() > 5 * np.sqrt(np.count_nonzero(signs)))

@@ -46,9 +46,8 @@ def explore(
     deadline, steps, episodes = time.monotonic() + seconds, 0, []
     for index in count():
         stickiness = (0.0, 0.0, 0.9, 1.0)[index % 4]
-        # Each start is used 8 times, so that the same step can be met at different times.
         actions = _random_actions(rng, spaces.actions, stickiness, longest, deadline)
-        episodes.append(play(env, spaces, index // 8, actions))
+        episodes.append(play(env, spaces, index, actions))
         steps += episodes[-1].length + 10  # a reset costs time too
         if steps > most_steps or time.monotonic() > deadline:
             break

@@ -77,7 +77,7 @@ class LastMoment(TabularEnv):
 
 
 class TwoGoals(TabularEnv):
-    """A grid with goals worth 50 and 20. A move or a bump costs 1, and staying is free."""
+    """A grid with goals worth 50 and 20. Any move or bump costs 1, and staying is free."""
 
     shape, actions = (6, 6), 5
     moves = ((-1, 0), (0, 1), (1, 0), (0, -1), (0, 0))
@@ -94,7 +94,7 @@ class TwoGoals(TabularEnv):
         is_open = 0 <= row < 6 and 0 <= column < 6 and 6 * row + column not in self.walls
         reached = 6 * row + column if is_open else state
         if reached in self.goals:
-            return [(1.0, reached, self.goals[reached], True)]
+            return [(1.0, reached, self.goals[reached] - 1.0, True)]
         return [(1.0, reached, -1.0 if down or right else 0.0, False)]
 
 

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
+from trunclab.agent.shortcuts import aligned
 from trunclab.config import Config, Reward
 from trunclab.envs.make import make_env
 from trunclab.envs.solver import Table, transition_table
@@ -51,9 +52,12 @@ class ExactValues:
     @torch.no_grad()
     def _learned(self, network: QNetwork) -> tuple[Array, Array]:
         """The value and the greedy action of every state at an episode's start."""
-        states = torch.tensor(self.states[:, None], dtype=torch.float32, device=self.config.device)
+        # Padded, because BLAS rounds a seed differently if its rows are not aligned in memory.
+        count = len(self.states)
+        padded = np.resize(self.states, aligned(count))
+        states = torch.tensor(padded[:, None], dtype=torch.float32, device=self.config.device)
         chunks = (chunk.expand(len(self.config.seeds), -1, -1) for chunk in states.split(256))
         best = torch.cat([network(x, torch.zeros_like(x[..., 0])) for x in chunks], dim=1).max(
             dim=2
         )
-        return best.values.cpu().numpy(), best.indices.cpu().numpy()
+        return best.values[:, :count].cpu().numpy(), best.indices[:, :count].cpu().numpy()
