@@ -1,6 +1,7 @@
 # The base settings, which suit step-based training on a small task. The groups override them in
 # this order, and the command line overrides the groups.
 defaults:
+  - launch
   - _self_
   - reward: native
   - replay: uniform
@@ -9,10 +10,6 @@ defaults:
   - truncation_mode: null
   - truncation: null
   - experiment: null
-  - override hydra/sweeper: study
-  - override hydra/launcher: joblib
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
 seeds: 20 # a count, or a list
 seed: null # exactly this one seed
@@ -71,33 +68,3 @@ checkpoint:
 
 seeds_per_job: null # null fills the cores
 allow_source_change: false
-
-hydra:
-  mode: MULTIRUN # even one cell is several jobs
-  run:
-    dir: ${out}
-  sweep:
-    dir: ${hydra.run.dir}
-    subdir: .
-  output_subdir: null
-  callbacks:
-    other_sweeper:
-      _target_: trunclab.cli.sweep.OtherSweeper
-  job:
-    name: trunclab
-  help:
-    template: |
-      Train DQN agents and compare the ways to treat a time limit.
-
-        python train.py -m algo=dqn,ddqn,dueling,d3qn truncation=on,off      the 4 x 2 grid
-        python train.py algo=d3qn truncation=off seeds=5 train.lr=2e-3       one cell
-        python train.py -m env=gym env.id=Acrobot-v1 truncation=on,off       any Gymnasium task
-        python train.py -m experiment=ablation                               reward against target
-        python train.py out=outputs/mine seeds=50                            run again to continue
-
-      Installed, `python train.py` is `trunclab-train`. --hydra-help lists Hydra's own flags.
-
-      == Groups (group=option) ==
-      $APP_CONFIG_GROUPS
-      == Settings (key=value) ==
-      $CONFIG

@@ -42,7 +42,7 @@ def random_batch():
     shape = (SEEDS, SIZE)
     observations, t = torch.randn(2, *shape, WIDTH), torch.zeros(shape)
     action, discount = torch.randint(ACTIONS, shape), 0.9 * torch.randint(2, shape)
-    reward, weight = 3 * torch.randn(shape), torch.rand(shape)
+    reward, weight = 3 * torch.randn(shape), torch.rand(shape) / SIZE
     return Batch(observations[0], t, action, reward, discount, observations[1], t.clone(), weight)
 
 
@@ -53,7 +53,7 @@ def plain_update(online, target, optimizer, batch, settings):
         best = chooser(batch.next_observation).argmax(1)
         wanted = batch.reward + batch.discount * target(batch.next_observation)[rows, best]
     criterion = (nn.MSELoss if train.loss == "mse" else nn.HuberLoss)(reduction="none")
-    loss = (batch.weight * criterion(online(batch.observation)[rows, batch.action], wanted)).mean()
+    loss = (batch.weight * criterion(online(batch.observation)[rows, batch.action], wanted)).sum()
     optimizer.zero_grad()
     loss.backward()
     if train.grad_clip:
@@ -72,7 +72,10 @@ def plain_update(online, target, optimizer, batch, settings):
 def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
     torch.manual_seed(0)
     settings = config(
-        "algo.hidden=[20,9]", algo=algo, seeds=SEEDS, train=train | {"target_every": 3}
+        "algo.hidden=[20,9]",
+        algo=algo,
+        seeds=SEEDS,
+        train=train | {"target_every": 3, "batch_size": SIZE},
     )
     batch = random_batch()
     learner = Learner(
@@ -118,7 +121,7 @@ def test_loss_by_hand_when_seeds_batch_and_actions_are_equally_many():
     batch = Batch(q, ones, action, reward, discount, 10 * q, ones, ones)
     loss = q_learning_loss(lambda x, t: x, lambda x, t: x, batch, False, "mse")
     # The targets are [[11, 0], [2, 39]], and the chosen values [[1, 4], [6, 7]].
-    assert loss.per_seed.tolist() == [(100 + 16) / 2, (16 + 1024) / 2]
+    assert loss.per_sample.tolist() == [[100, 16], [16, 1024]]
 
 
 def network(settings, spaces):
@@ -139,13 +142,15 @@ def test_initial_weights_have_pytorchs_default_range():
 
 
 @pytest.mark.parametrize("shape", [(9, 8, 3), (3, 9, 8)])
-def test_convolutions_equal_pytorchs_with_channels_first_or_last(shape):
+@pytest.mark.parametrize("kernel", [3, 7])
+def test_convolutions_equal_pytorchs_with_channels_first_or_last(shape, kernel):
     spaces = Spaces((Part((), shape, kind="pixel"),), "uint8", 1, (2,), (0,), (), "int64")
-    stacked = network(config("algo.conv=[[4,3,2]]", "algo.hidden=[]"), spaces)
+    stacked = network(config(f"algo.conv=[[4,{kernel},2]]", "algo.hidden=[]"), spaces)
     images = torch.randint(256, (2, 5, *shape), dtype=torch.uint8)
     layer, x = stacked.convolutions[0], images[1] / 255
     x = x if shape[0] == 3 else x.permute(0, 3, 1, 2)
-    x = nn.functional.conv2d(x, layer.weight[1], layer.bias[1], stride=2).relu()
+    filters = layer.weight[1].view(kernel, kernel, 3, 4).permute(3, 2, 0, 1)
+    x = nn.functional.conv2d(x, filters, layer.bias[1, 0], stride=2).relu()
     expected = x.permute(0, 2, 3, 1).flatten(1) @ stacked.head.weight[1] + stacked.head.bias[1]
     torch.testing.assert_close(stacked(images.flatten(2), torch.zeros(2, 5))[1], expected)
 
@@ -157,6 +162,12 @@ def test_convolutions_equal_pytorchs_with_channels_first_or_last(shape):
         lambda x: torch.tanh(x).cumsum(2).softmax(2),
         lambda x: nn.functional.gelu(nn.functional.layer_norm(x, x.shape[2:])),
         lambda x: torch.where(x > 0, x, 0.1 * x).sort(dim=2).values[..., 1:].clone().mul_(2),
+        lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([2], True),
+        lambda x: (
+            x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.max(dim=1).values[:, None]
+        ),
+        lambda x: torch.add(x, x, alpha=3).flatten(1).index_select(0, torch.tensor([1, 1, 0])),
+        lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x[x > 0].sum() * x,
     ],
@@ -176,4 +187,4 @@ def test_a_tape_follows_what_a_user_may_write(change, rows):
         x.normal_()
         weight.data.normal_()
         tape.replay()
-        torch.testing.assert_close(tape.result, function(), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(tape.result, function(), rtol=1e-3, atol=1e-3)

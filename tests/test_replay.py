@@ -137,7 +137,7 @@ def test_sampling_frequencies_follow_priorities(errors, alpha):
         )
     weights = (size * np.take_along_axis(chances, draw(), 1)) ** -0.75  # beta is halfway to 1
     assert replay.batch().weight.numpy() == pytest.approx(
-        weights / weights.max(1, keepdims=True), rel=1e-3
+        weights / weights.max(1, keepdims=True) / size, rel=1e-3
     )
 
 

@@ -40,7 +40,7 @@ class Learner:
         self.moments = [torch.zeros_like(self.weights) for _ in range(moments)]
         self.updates = np.zeros(len(keys), np.int64)
 
-        self._sums = self.weights.new_zeros(2, len(keys))
+        self._sums = self.weights.new_zeros(2, len(keys), config.train.batch_size)
         self._backward = Tape(lambda: self._compute_gradients(batch()))
         self.td_errors = self._backward.result
         self._learning = np.zeros(len(keys), bool)
@@ -64,12 +64,14 @@ class Learner:
                 block.weights.add_(block.gradients, alpha=-self._lr)
             else:
                 block.adam_step(int(self.updates[block.first]), self._lr)
-        for lane in (self._learning & (self.updates % train.target_every == 0)).nonzero()[0]:
-            self._target_rows[lane].lerp_(self._rows[lane], train.tau)
+        for lane, count in enumerate(self.updates.tolist()):
+            if count % train.target_every == 0 and self._learning[lane]:
+                self._target_rows[lane].lerp_(self._rows[lane], train.tau)
 
     def round_means(self) -> NDArray[np.float32]:
         """Each seed's mean loss, and its mean Q-value, over this round's updates."""
-        return self._sums.cpu().numpy() / max(self.config.train.updates, 1)
+        samples = self.config.train.batch_size * max(self.config.train.updates, 1)
+        return self._sums.cpu().numpy().sum(axis=2) / samples
 
     def state(self, lane: int) -> dict[str, NDArray[Any]]:
         rows = torch.stack([each[lane] for each in self._stored()])
@@ -87,16 +89,16 @@ class Learner:
         train = self.config.train
         loss = q_learning_loss(self.online, self.target, batch, self.config.algo.double, train.loss)
         parameters = list(self.online.parameters())
-        # Seeds share no parameter, so the gradient of the sum is each seed's own gradient.
-        gradients = torch.autograd.grad(loss.per_seed.sum(), parameters)
+        # Seeds share no parameter, so the gradient of the weighted sum is each seed's own gradient.
+        gradients = torch.autograd.grad(loss.per_sample, parameters, batch.weight)
         for slot, gradient in zip(_slots(self.gradients, parameters), gradients, strict=True):
             slot.copy_(gradient)
         if train.grad_clip is not None:
             norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
             self.gradients *= (train.grad_clip / (norm + 1e-6)).clamp(max=1.0)
-        self._sums[0] += loss.per_seed.detach()
-        self._sums[1] += loss.q.mean(dim=1)
-        return loss.td_error.cpu()
+        self._sums[0].add_(loss.per_sample.detach())
+        self._sums[1].add_(loss.q)
+        return (loss.target - loss.q).cpu()
 
     def _split(self, learning: NDArray[np.bool_]) -> list["_Block"]:
         """Neighbouring seeds take their step as one; for Adam, if their step counts agree."""

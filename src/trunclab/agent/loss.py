@@ -23,13 +23,13 @@ class Batch(NamedTuple):
     discount: Tensor  # gamma ** steps, or 0 where the truncation rule does not bootstrap
     next_observation: Tensor
     next_t: Tensor
-    weight: Tensor  # 1 unless replay is prioritized
+    weight: Tensor  # of each loss in the gradient: its importance weight / batch size
 
 
 class Loss(NamedTuple):
-    per_seed: Tensor  # [seeds]
+    per_sample: Tensor  # a seed's loss is the mean of its row
     q: Tensor
-    td_error: Tensor
+    target: Tensor
 
 
 def td_target(reward: Tensor, discount: Tensor, selector: Tensor, evaluator: Tensor) -> Tensor:
@@ -47,8 +47,7 @@ def q_learning_loss(
         selector = online(batch.next_observation, batch.next_t) if double else evaluator
         wanted = td_target(batch.reward, batch.discount, selector, evaluator)
     q = _of_action(online(batch.observation, batch.t), batch.action)
-    losses = batch.weight * LOSSES[loss](q, wanted, reduction="none")
-    return Loss(losses.mean(dim=1), q.detach(), wanted - q.detach())
+    return Loss(LOSSES[loss](q, wanted, reduction="none"), q.detach(), wanted)
 
 
 def _of_action(q_values: Tensor, action: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from trunclab.agent.features import Features
 from trunclab.architecture import Architecture
 
 Generators = Sequence[torch.Generator]  # one for each seed
+SMALL_PATCH = 128  # numbers; up to here, copying out the patches is faster than conv2d
 
 
 class QNetwork(nn.Module):
@@ -34,7 +35,7 @@ class QNetwork(nn.Module):
         if self.convolutions:
             x = self.features.as_images(x)
             for convolution in self.convolutions:
-                x = convolution(x).relu_()
+                x = convolution(x).relu()
             x = x.flatten(2)
         if limit := self.architecture.clock_limit:
             steps_left = (limit - t).clamp(min=1)
@@ -58,27 +59,28 @@ class Linear(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
 
-class Conv(nn.Module):
-    """Takes and gives [seeds, batch, height, width, channels]."""
+class Conv(Linear):
+    """A linear layer on each patch. Takes and gives [seeds, batch, height, width, channels]."""
 
     def __init__(
         self, inputs: int, outputs: int, kernel: int, stride: int, generators: Generators
     ) -> None:
-        super().__init__()
-        self.stride = stride
-        self.weight = _initial((outputs, inputs, kernel, kernel), inputs * kernel**2, generators)
-        self.bias = _initial((outputs,), inputs * kernel**2, generators)
+        super().__init__(kernel * kernel * inputs, outputs, generators)
+        self.kernel, self.stride = kernel, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        # Seed by seed: a grouped convolution's rounding would depend on the number of seeds.
-        return torch.stack(
-            [
-                torch.conv2d(images, weight, bias, self.stride).permute(0, 2, 3, 1)
-                for images, weight, bias in zip(
-                    x.permute(0, 1, 4, 2, 3), self.weight, self.bias, strict=True
-                )
-            ]
-        )
+        if self.weight.shape[1] > SMALL_PATCH:
+            return torch.stack(list(map(self._convolve, x, self.weight, self.bias)))
+        for axis in (2, 3):
+            x = x.unfold(axis, self.kernel, self.stride)
+        patches = x.movedim(4, 6).flatten(4).flatten(1, 3)
+        return super().forward(patches).unflatten(1, x.shape[1:4])
+
+    def _convolve(self, images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """One seed's. A grouped convolution's rounding would depend on the number of seeds."""
+        filters = weight.unflatten(0, (self.kernel, self.kernel, -1)).permute(3, 2, 0, 1)
+        maps = torch.conv2d(images.permute(0, 3, 1, 2), filters, bias[0], self.stride)
+        return maps.permute(0, 2, 3, 1)
 
 
 def _initial(shape: tuple[int, ...], fan_in: int, generators: Generators) -> nn.Parameter:

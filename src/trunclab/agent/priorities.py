@@ -30,7 +30,7 @@ def set_priority(tree: Array, slot: int, priority: float) -> None:
 
 @njit(cache=True)
 def draw(tree: Array, uniforms: Array, beta: float, slots: Array, weights: Array) -> None:
-    """Turn numbers in [0, 1) into slots drawn by priority, and their importance weights."""
+    """Turn numbers in [0, 1) into slots drawn by priority, and their share of the gradient."""
     leaves = len(tree) // 2
     uniforms *= tree[1]
     slots[:] = 1
@@ -45,7 +45,7 @@ def draw(tree: Array, uniforms: Array, beta: float, slots: Array, weights: Array
     for node in slots:
         least = min(least, tree[node])
     for i in range(len(slots)):
-        weights[i] = np.float32(least / tree[slots[i]]) ** np.float32(beta)
+        weights[i] = np.float32(least / tree[slots[i]]) ** np.float32(beta) / len(slots)
         slots[i] -= leaves
 
 

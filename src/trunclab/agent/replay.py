@@ -65,7 +65,7 @@ class Replay:
         self._numbers = np.zeros(
             (5, lanes, size), np.float32
         )  # t, next t, reward, discount, weight
-        self._numbers[4] = 1.0
+        self._numbers[4] = 1 / size
         self._frame_rows = np.zeros((2, lanes, size, stack), np.int64)  # now and next
 
     def add(self, steps: Array, observations: Array, next_observations: Array) -> None:

@@ -1,7 +1,10 @@
-"""Quicker ways for a tape to replay the few kernels that torch runs slowly at our sizes.
+"""Quicker ways for a tape to replay single kernels on a CPU.
 
-Each computes what the kernel does. The choice never depends on the number of seeds, so that a seed
-rounds the same way alone and in a group.
+At our sizes a torch kernel spends some 5 microseconds getting ready and less than that computing;
+NumPy and Numba spend one. Each shortcut computes just what its kernel does and knows nothing of
+networks or gradients. Whatever has no shortcut is replayed by torch itself.
+
+No choice here depends on the number of seeds, so a seed rounds the same alone and in a group.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +13,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
-from numpy.typing import NDArray
 from torch import Tensor
 
+from trunclab.agent import kernels
+
 Call = Callable[[], Any]
+Calls = list[Call] | None  # None: no shortcut fits
 aten = torch.ops.aten
 NARROW = 8
 ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
@@ -24,28 +28,104 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> list[Call]:
-    """Calls that stand in for `op`, or none."""
-    if op is aten.new_zeros.default:
-        return [out.zero_]
-    if op is aten.ones_like.default:
-        return [partial(out.fill_, 1)]
+def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Calls:
     if op is aten._to_copy.default:
-        return [partial(out.copy_, args[0])]
-    if kwargs or not isinstance(out, Tensor) or not out.is_cpu or out.dtype != torch.float32:
-        return []
-    if op is aten.relu_.default and out.shape[1:2] == (1,) and out.is_contiguous():
-        return [partial(_relu, out.view(-1).numpy())]
-    if op is aten.baddbmm.default and _is_one_row(out, *args):
-        bias, x, weight = args
-        arrays = (_memory(bias), bias.stride(0), _memory(weight), weight.stride(0))
-        return [partial(_affine_row, x[:, 0].numpy(), *arrays, out[:, 0].numpy())]
-    if op in (aten.bmm.default, aten.baddbmm.default):
-        return _product(out, args[-2], args[-1], *args[:-2])
-    return []
+        return [partial(result.copy_, args[0])]
+    out = result if isinstance(result, Tensor) or op is not aten.max.dim else result[0]
+    if op not in SHORTCUTS or not out.is_cpu or out.dtype != torch.float32 or not out.numel():
+        return None
+    return SHORTCUTS[op](result, *args, **kwargs)
 
 
-def _product(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> list[Call]:
+def _elementwise(function: np.ufunc, out: Tensor, *operands: Any, alpha: float = 1) -> Calls:
+    tensors = [each for each in operands if isinstance(each, Tensor)]
+    if alpha != 1 or any(each.dtype != out.dtype or not _are_dense(out, each) for each in tensors):
+        return None
+    arrays = (each.numpy() if isinstance(each, Tensor) else np.float32(each) for each in operands)
+    return [partial(function, *arrays, out.numpy())]
+
+
+def _copy(out: Tensor, _: Tensor, source: Tensor, non_blocking: bool = False) -> Calls:
+    if source.dtype != out.dtype or not source.is_cpu:
+        return None
+    return [partial(out.numpy().__setitem__, ..., source.numpy())]
+
+
+def _zeros(out: Tensor, *_: Any, **__: Any) -> Calls:
+    return [partial(out.numpy().fill, 0)]
+
+
+def _relu(out: Tensor, _: Tensor) -> Calls:
+    return [partial(kernels.relu, _flat(out))] if _are_dense(out) else None
+
+
+def _relu_copy(out: Tensor, x: Tensor) -> Calls:
+    if not _are_dense(out, x):
+        return None
+    return [partial(kernels.where_positive, _flat(x), _flat(x), _flat(out))]
+
+
+def _relu_backward(out: Tensor, gradient: Tensor, x: Tensor, threshold: float) -> Calls:
+    if threshold or not _are_dense(out, gradient, x):
+        return None
+    return [partial(kernels.where_positive, _flat(x), _flat(gradient), _flat(out))]
+
+
+def _sum(out: Tensor, x: Tensor, dim: Any, keepdim: bool = False, dtype: Any = None) -> Calls:
+    if x.ndim != 3 or x.dtype != out.dtype or not (x.is_contiguous() and out.is_contiguous()):
+        return None
+    if dim == [1]:
+        return [partial(kernels.sum_columns, x.numpy(), out.view(len(x), -1).numpy())]
+    return [partial(kernels.sum_rows, _rows(x), 1.0, _flat(out))] if dim == [2] else None
+
+
+def _mean(out: Tensor, x: Tensor, dim: Any, keepdim: bool = False, dtype: Any = None) -> Calls:
+    if x.dtype != out.dtype or dim != [x.ndim - 1] or not (_are_dense(x) and _are_dense(out)):
+        return None
+    return [partial(kernels.sum_rows, _rows(x), 1 / x.shape[-1], _flat(out))]
+
+
+def _max(result: tuple[Tensor, Tensor], x: Tensor, dim: int, keepdim: bool = False) -> Calls:
+    if dim != x.ndim - 1 or not (_are_dense(x) and _are_dense(*result)):
+        return None
+    return [partial(kernels.max_rows, _rows(x), *map(_flat, result))]
+
+
+def _gather(out: Tensor, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Calls:
+    if not _picks_one_a_row(x, dim, index, out):
+        return None
+    return [partial(kernels.pick, _rows(x), _flat(index), _flat(out))]
+
+
+def _scatter_add(out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Calls:
+    if not (_picks_one_a_row(x, dim, index, source) and _are_dense(x, out)):
+        return None
+    return [partial(kernels.add_at, _rows(x), _flat(index), _flat(source), _rows(out))]
+
+
+def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Calls:
+    if dim or x.ndim != 2 or not all(map(_are_dense, (x, index, out))):
+        return None
+    return [partial(kernels.take_rows, x.numpy(), _flat(index), out.numpy())]
+
+
+def _baddbmm(out: Tensor, bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Calls:
+    if scales:
+        return None
+    is_layer = (
+        bias.shape == (len(out), 1, out.shape[2]) and _are_dense(bias[0]) and _are_dense(right[0])
+    )
+    if (
+        is_layer
+        and (left.shape[1] == 1 or left.shape[2] <= NARROW)
+        and all(map(_are_dense, (left, out)))
+    ):
+        memory = (_memory(bias), bias.stride(0), _memory(right), right.stride(0))
+        return [partial(kernels.linear, left.numpy(), *memory, out.numpy())]
+    return _bmm(out, left, right, bias)
+
+
+def _bmm(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> Calls:
     seeds, rows, columns = out.shape
     if any(each[0].numel() % ALIGNMENT for each in (left, right, out)):
         # BLAS rounds by where a matrix lies in memory, so give every seed the same alignment.
@@ -59,62 +139,58 @@ def _product(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> list[Ca
             partial(torch.add, result, *bias, out=out) if bias else partial(out.copy_, result),
         ]
     if not columns < NARROW <= rows:
-        return []
+        return [partial(torch.baddbmm if bias else torch.bmm, *bias, left, right, out=out)]
     # With few columns, as in a Q-head, BLAS is four times faster in another memory layout.
     if bias:
         by_column = torch.empty(right.mT.shape).mT
         product = partial(torch.baddbmm, bias[0], left, by_column, out=out)
-        return [partial(by_column.copy_, right), product]
+        return [partial(by_column.numpy().__setitem__, ..., right.numpy()), product]
     flipped = torch.empty(out.mT.shape)
-    return [partial(torch.bmm, right.mT, left.mT, out=flipped), partial(out.copy_, flipped.mT)]
+    product = partial(torch.bmm, right.mT, left.mT, out=flipped)
+    return [product, partial(out.numpy().__setitem__, ..., flipped.mT.numpy())]
 
 
-def _is_one_row(out: Tensor, bias: Tensor, x: Tensor, weight: Tensor) -> bool:
-    """Is this a linear layer on one observation a seed, as in acting?"""
-    dense = all(each.is_contiguous() for each in (bias[0], x, weight[0], out))
-    return x.shape[1] == 1 and bias.shape == out.shape and dense
+SHORTCUTS: dict[Any, Callable[..., Calls]] = {
+    aten.add.Tensor: partial(_elementwise, np.add),
+    aten.add_.Tensor: partial(_elementwise, np.add),
+    aten.sub.Tensor: partial(_elementwise, np.subtract),
+    aten.mul.Tensor: partial(_elementwise, np.multiply),
+    aten.reciprocal.default: partial(_elementwise, np.reciprocal),
+    aten.neg.default: partial(_elementwise, np.negative),
+    aten.copy_.default: _copy,
+    aten.new_zeros.default: _zeros,
+    aten.relu_.default: _relu,
+    aten.relu.default: _relu_copy,
+    aten.threshold_backward.default: _relu_backward,
+    aten.sum.dim_IntList: _sum,
+    aten.mean.dim: _mean,
+    aten.max.dim: _max,
+    aten.gather.default: _gather,
+    aten.scatter_add.default: _scatter_add,
+    aten.index_select.default: _index_select,
+    aten.baddbmm.default: _baddbmm,
+    aten.bmm.default: _bmm,
+}
 
 
-def _memory(tensor: Tensor) -> NDArray[np.float32]:
+def _are_dense(*tensors: Tensor) -> bool:
+    return all(each.is_contiguous() and each.shape == tensors[0].shape for each in tensors)
+
+
+def _picks_one_a_row(x: Tensor, dim: int, index: Tensor, values: Tensor) -> bool:
+    is_last = dim == x.ndim - 1 and index.shape == (*x.shape[:-1], 1)
+    return is_last and _are_dense(x) and _are_dense(index, values)
+
+
+def _flat(tensor: Tensor) -> Any:
+    return tensor.view(-1).numpy()
+
+
+def _rows(tensor: Tensor) -> Any:
+    return tensor.view(-1, tensor.shape[-1]).numpy()
+
+
+def _memory(tensor: Tensor) -> Any:
     """All memory from the tensor's first number to its last. Numba vectorises only dense arrays."""
     span = (len(tensor) - 1) * tensor.stride(0) + tensor[0].numel()
     return tensor.as_strided((span,), (1,)).numpy()
-
-
-@njit(cache=True)
-def _relu(x: NDArray[np.float32]) -> None:
-    for i in range(len(x)):
-        x[i] *= np.float32(x[i] > 0)  # without a branch, and NaN stays NaN
-
-
-@njit(cache=True)
-def _affine_row(
-    x: NDArray[np.float32],
-    biases: NDArray[np.float32],
-    bias_stride: int,
-    weights: NDArray[np.float32],
-    weight_stride: int,
-    out: NDArray[np.float32],
-) -> None:
-    inputs, outputs = x.shape[1], out.shape[1]
-    used = np.empty(inputs, np.int64)
-    for seed in range(len(x)):
-        row, total = x[seed], out[seed]
-        weight = weights[seed * weight_stride :][: inputs * outputs].reshape(inputs, outputs)
-        bias = biases[seed * bias_stride :]
-        for j in range(outputs):
-            total[j] = bias[j]
-        count = 0
-        for i in range(inputs):  # ReLU leaves about half of the inputs at zero
-            used[count] = i
-            count += row[i] != 0
-        for n in range(0, count - 3, 4):
-            a, b, c, d = used[n], used[n + 1], used[n + 2], used[n + 3]
-            xa, xb, xc, xd = row[a], row[b], row[c], row[d]
-            wa, wb, wc, wd = weight[a], weight[b], weight[c], weight[d]
-            for j in range(outputs):
-                total[j] += (xa * wa[j] + xb * wb[j]) + (xc * wc[j] + xd * wd[j])
-        for n in range(count - count % 4, count):
-            xa, wa = row[used[n]], weight[used[n]]
-            for j in range(outputs):
-                total[j] += xa * wa[j]

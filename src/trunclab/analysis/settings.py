@@ -12,6 +12,7 @@ from trunclab.errors import TrunclabError
 from trunclab.results.load import load_tables, setting_columns
 from trunclab.truncation import MODES, is_timeout
 
+MIXED_CELL = "the runs in {} differ in settings; move them apart"
 ALGORITHMS = {"dqn": "DQN", "ddqn": "Double DQN", "dueling": "Dueling DQN", "d3qn": "D3QN"}
 
 
@@ -52,7 +53,7 @@ def load_settings(out: Path) -> tuple[pd.DataFrame, list[Setting]]:
     runs, tables = load_tables(out, ["episodes", "evaluations", "values"])
     if "train.rounds" not in runs:
         return runs, []
-    readable = runs[runs["train.rounds"].notna()]
+    readable, unreadable = runs[runs["train.rounds"].notna()], runs[runs["train.rounds"].isna()]
     columns = [c for c in setting_columns(runs) if c not in ("algo.double", "algo.dueling")]
     keys = readable[columns].map(_text)
     naming = _telling_columns(keys)
@@ -61,6 +62,7 @@ def load_settings(out: Path) -> tuple[pd.DataFrame, list[Setting]]:
     settings = []
     for _, own_keys in keys.groupby(columns, sort=False):
         own = readable.loc[own_keys.index]
+        own = pd.concat([own, unreadable[unreadable.cell.isin(own.cell)]])
         label = ", ".join(f"{column}={own_keys[column].iloc[0]}" for column in naming)
         settings.append(_setting(label, own, by_cell, tables))
     _require_distinct_cells(settings)
@@ -103,7 +105,11 @@ def _setting(
 
     returns = pd.concat([table("episodes", cell)["return"] for cell in runs.cell.unique()])
     extremes = (returns.min(), returns.max())
-    for (name, algo, mode), own in runs.groupby(["cell", "algo", "truncation_mode"]):
+    for name, own in runs.groupby("cell"):
+        kinds = own[["algo", "truncation_mode"]].dropna().drop_duplicates()
+        if len(kinds) > 1:
+            raise TrunclabError(MIXED_CELL.format(name))
+        algo, mode = kinds.iloc[0]
         done = own.seed[own.status == "done"]
         episodes, evaluations, values = (table(each, name) for each in tables)
         evaluations, values = (each[each.seed.isin(done)] for each in (evaluations, values))
@@ -175,7 +181,7 @@ def _require_distinct_cells(settings: list[Setting]) -> None:
         names: dict[tuple[str, str], str] = {}
         for cell in setting.cells:
             if cell.name in seen:
-                raise TrunclabError(f"the runs in {cell.name} differ in settings; move them apart")
+                raise TrunclabError(MIXED_CELL.format(cell.name))
             if (twin := names.setdefault((cell.algo, cell.mode), cell.name)) != cell.name:
                 raise TrunclabError(f"{twin} and {cell.name} have the same settings; keep one")
             seen.add(cell.name)

@@ -76,7 +76,7 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
         scales = _scales(setting, return_scale)
         for algo, cells in setting.algorithms.items():
             for a, b in pairs(cells):
-                for name, paired in _differences(a, b):
+                for name, paired in paired_differences(a.scores, b.scores):
                     metric = METRICS[name]
                     row: dict[str, Any] = {"algo": algo, "a": a.mode, "b": b.mode, "metric": name}
                     row |= {"setting": setting.label, "claim": metric.claim}
@@ -125,11 +125,11 @@ def _keys(setting: Setting, cell: Cell) -> dict[str, Any]:
     return dict(zip(SUMMARY_COLUMNS, names, strict=False))
 
 
-def _differences(a: Cell, b: Cell) -> Iterator[tuple[str, Any]]:
-    shared = a.scores.index.intersection(b.scores.index)
+def paired_differences(a: pd.DataFrame, b: pd.DataFrame) -> Iterator[tuple[str, Any]]:
+    """For each metric, a minus b on the seeds that both have."""
+    shared = a.index.intersection(b.index)
     sides = []
-    for cell in (a, b):
-        scores = cell.scores.loc[shared]
+    for scores in (a.loc[shared], b.loc[shared]):
         # Brown and Forsythe's device: a difference in spread becomes a difference in means.
         spread = (scores.final_return - scores.final_return.dropna().median()).abs()
         sides.append(scores.assign(seed_spread=spread if len(shared) > 2 else np.nan))

@@ -14,7 +14,7 @@ from trunclab.errors import TrunclabError
 class FileConfigSource(file_config_source.FileConfigSource):
     """Hydra's own source misses a `# @package` line that follows a BOM or another comment.
 
-    Hydra keeps the first class of this name that is registered.
+    It has the same name because Hydra lets only a class of that name take its place.
     """
 
     def load_config(self, config_path: str) -> ConfigResult:

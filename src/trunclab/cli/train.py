@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hydra
+import yaml
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -43,7 +44,7 @@ def main() -> None:
 def _run_hydra() -> None:
     wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handler below
-    SourcesRegistry.instance().register(FileConfigSource)
+    SourcesRegistry.instance().types["file"] = FileConfigSource
     try:
         with sweep.cleanup:
             hydra.main(str(CONF), "config", version_base="1.3")(job)()
@@ -97,6 +98,9 @@ def _conclude(outcome: "Outcome") -> int:
 
     try:
         print(write_report(outcome.out))
+        if (search := outcome.out / "optimization_results.yaml").exists():
+            best = yaml.safe_load(search.read_bytes()).get("best_params", {})
+            print("\nBest trial:", *(f"{key}={value}" for key, value in best.items()))
         print(f"\nResults: {out}\nReport:  {out}/report/index.html")
         print(f"Curves:  tensorboard --logdir {out}", flush=True)
     finally:

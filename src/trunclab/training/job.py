@@ -1,11 +1,13 @@
 """A job: some seeds of one cell, trained in one process."""
 
+import gc
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from trunclab.config import Config
@@ -32,6 +34,7 @@ def run_job(config: Config, out: Path) -> float:
                 control.runs_in_stack = len(runs)
                 if runs and not control.stopping:
                     _train(cell, runs, control)
+            gc.collect()  # a stack's parts refer to each other, and its buffers are large
             if not control.stopping:
                 control.fraction_done = 0.0
                 control.runs_done += len(seeds)
@@ -86,7 +89,8 @@ def _one_thread() -> Iterator[None]:
     # Adam's moments of unused weights decay below 1e-38, where processors slow down severalfold.
     torch.set_flush_denormal(True)
     try:
-        yield
+        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by name
+            yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

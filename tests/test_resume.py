@@ -1,0 +1,221 @@
+"""Interrupted, killed and continued studies equal untouched ones."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+from support import QUICK, ROOT, command, config, results, scalars, start, toy, train
+
+import trunclab
+from trunclab.envs import batch
+from trunclab.results.files import study_lock
+from trunclab.training import cell
+from trunclab.training.stack import Stack
+
+
+def interrupt(out, settings, after_round, monkeypatch):
+    end_round = Stack.end_round
+
+    def stop_there(stack, active, learning, done, epsilon):
+        end_round(stack, active, learning, done, epsilon)
+        if done == after_round:
+            signal.raise_signal(signal.SIGINT)
+            stack.control.stopping = True
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Stack, "end_round", stop_there)
+        with pytest.raises(KeyboardInterrupt, match="To continue"):
+            trunclab.train(settings, out)
+
+
+def assert_same_study(one, other):
+    assert results(one) == results(other)
+    for run in one.glob("*/seed_*"):
+        assert scalars(run) == scalars(other / run.relative_to(one))
+    assert not list(one.glob("*/*/checkpoint*")) + list(other.glob("*/*/checkpoint*"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        config("train.rounds=30", "eval.every=5"),
+        config(
+            "env=acrobot",
+            "replay=prioritized",
+            "train.n_step=3",
+            "train.rounds=30",
+            "train.buffer_size=64",
+            "env.time_limit=50",
+        ),
+        toy(
+            "Unpicklable",
+            "env.time_limit=25",
+            "train.rounds=30",
+            "train.warmup=10",
+            "truncation_mode=drop",
+        ),
+        config(
+            "env=lunarlander",
+            "train.rounds=30",
+            "train.gamma=0.5",
+            "eval.time_limit=20",
+            "env.time_limit=100",
+        ),
+        config(
+            "env=minatar",
+            "train.rounds=30",
+            "env.frame_stack=2",
+            "train.gamma=0.5",
+            "env.time_limit=30",
+        ),
+    ],
+    ids=["cartpole", "prioritized", "unpicklable", "box2d", "minatar"],
+)
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settings):
+    train(tmp_path / "whole", settings)
+    interrupt(tmp_path / "cut", settings, 10, monkeypatch)
+    assert set(trunclab.load_study(tmp_path / "cut").runs.status) == {"interrupted"}
+    # One seed gets ahead, so the two resume from different rounds.
+    interrupt(tmp_path / "cut", replace(settings, seeds=(1,)), 21, monkeypatch)
+    train(tmp_path / "cut", settings)
+    assert_same_study(tmp_path / "whole", tmp_path / "cut")
+
+
+@pytest.mark.parametrize("name", ["Walk", "Unpicklable"])
+def test_a_long_history_is_restored_from_its_end_if_that_suffices(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(batch, "FULL_REPLAY_SECONDS", 0)
+    settings = toy(name, "env.time_limit=7", "train.rounds=30")
+    train(tmp_path / "whole", settings)
+    interrupt(tmp_path / "cut", settings, 20, monkeypatch)
+    train(tmp_path / "cut", settings)
+    assert_same_study(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_an_environment_that_does_not_reproduce_is_reported(tmp_path, monkeypatch):
+    settings = toy("Unseeded", "env.time_limit=7", "seeds=1")
+    interrupt(tmp_path, settings, 5, monkeypatch)
+    train(tmp_path, settings)
+    runs, episodes = trunclab.load_study(tmp_path)
+    assert "did not reproduce" in runs.notes[0][0]
+    assert list(episodes.env_steps) == [7, 14, 27, 34, 41, 48]  # the cut episode is left out
+
+
+def test_a_damaged_checkpoint_is_named_and_its_run_starts_again(tmp_path, monkeypatch, caplog):
+    train(tmp_path / "whole", config())
+    interrupt(tmp_path / "cut", config(), 6, monkeypatch)
+    path = next(tmp_path.glob("cut/*/seed_1/checkpoint.npz"))
+    path.write_bytes(path.read_bytes()[:5000] + bytes(100) + path.read_bytes()[5100:])
+    train(tmp_path / "cut", config())
+    assert f"{path} is damaged" in caplog.text
+    assert_same_study(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_more_seeds_train_only_the_new_ones_and_other_settings_make_another_cell(tmp_path):
+    first = train(tmp_path, config())[0]
+    stamps = {path: path.stat().st_mtime_ns for path in first.glob("[!.]*")}
+    assert len(train(tmp_path, config("seeds=3", "checkpoint.seconds=5"))) == 3
+    assert len(train(tmp_path, config("train.lr=0.002"))) == 5
+    assert stamps == {path: path.stat().st_mtime_ns for path in first.glob("[!.]*")}
+
+
+def test_changed_source_stops_a_continuation_until_it_is_allowed(tmp_path, monkeypatch):
+    train(tmp_path, toy("Walk", "env.time_limit=5"))
+    original = cell._text
+    monkeypatch.setattr(
+        cell, "_text", lambda path: original(path) + b"#" * (path.stem == "toy_envs")
+    )
+    with pytest.raises(
+        trunclab.TrunclabError, match=r"(?s)toy_envs has changed.*allow_source_change"
+    ):
+        train(tmp_path, toy("Walk", "env.time_limit=5", "seeds=3"))
+    assert len(trunclab.load_study(tmp_path).runs) == 2
+    assert (
+        len(train(tmp_path, toy("Walk", "env.time_limit=5", "seeds=3", "allow_source_change=true")))
+        == 3
+    )
+
+
+def test_a_second_command_on_a_folder_is_refused(tmp_path):
+    with study_lock(tmp_path):
+        status, output = command(f"out={tmp_path}")
+    assert status == 2
+    assert "another command is working" in output
+
+
+def test_a_full_disk_names_the_file_and_loses_nothing(tmp_path, monkeypatch):
+    train(tmp_path / "whole", config("seeds=3"))
+    train(tmp_path / "full", config("seeds=1"))
+    fsync = os.fsync
+
+    def no_room_for_models(descriptor):
+        if os.fstat(descriptor).st_size > 15_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", no_room_for_models)
+        with pytest.raises(trunclab.TrunclabError, match=r"seed_1/model\.pt: No space left"):
+            train(tmp_path / "full", config("seeds=3"))
+    assert list(trunclab.load_study(tmp_path / "full").runs.status) == ["done", "failed", "failed"]
+    train(tmp_path / "full", config("seeds=3"))
+    assert_same_study(tmp_path / "whole", tmp_path / "full")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def statuses(out):
+    return [json.loads(path.read_text())["status"] for path in out.glob("*/seed_*/run.json")]
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)]
+)
+def test_a_signal_saves_and_stops_every_worker(tmp_path, send, number):
+    endless = [
+        "train.rounds=1000000",
+        "seeds=2",
+        "hydra.launcher.n_jobs=2",
+        "algo=dqn,ddqn,dueling,d3qn",
+    ]
+    process = start(*endless, f"out={tmp_path}", start_new_session=True)
+    try:
+        wait_for(lambda: len(list(tmp_path.glob("*/seed_*/events*"))) == 4)
+    finally:
+        send(process.pid, number)
+    output, _ = process.communicate(timeout=60)  # ends only once no worker holds the pipe
+    assert process.returncode == 128 + number
+    assert output.strip().endswith(f"To continue, run the same command with out={tmp_path}")
+    assert "Traceback" not in output
+    assert sorted(statuses(tmp_path)) == ["interrupted"] * 4 + ["queued"] * 4
+    assert len(list(tmp_path.glob("*/seed_*/checkpoint.npz"))) == 4
+
+
+def test_a_sweep_killed_at_random_moments_ends_the_same():
+    script = ROOT / "scripts" / "lib" / "kill_test.py"
+    small = ["seeds=2", "train.rounds=150", "algo=dqn", "hydra.launcher.n_jobs=1"]
+    done = subprocess.run(
+        [sys.executable, script, "--kills=2", *small], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "4 runs are identical" in done.stdout
+
+
+def test_submitit_shards_seeds_over_jobs_and_gives_the_same_runs(tmp_path):
+    sharded = ["hydra/launcher=submitit_local", "seeds=3", "seeds_per_job=2"]
+    status, output = command(*QUICK, *sharded, f"out={tmp_path}/far")
+    assert status == 0, output
+    assert output.count("Report:") == 1
+    assert len(list(tmp_path.glob("far/.submitit/*/*result.pkl"))) == 2
+    train(tmp_path / "near", config("seeds=3"))
+    assert_same_study(tmp_path / "near", tmp_path / "far")
