@@ -31,7 +31,9 @@ def make_config(*overrides: str, **values: Any) -> Config:
     pairs = [override.partition("=")[::2] for override in overrides] + list(values.items())
     asked = {key: value for key, value in pairs if key in chosen and isinstance(value, str)}
     files = {}
-    for group in reversed(list(chosen)):  # as in Hydra, a later group's file may choose an earlier one
+    for group in reversed(
+        list(chosen)
+    ):  # as in Hydra, a later group's file may choose an earlier one
         if name := asked.get(group, chosen[group]):
             files[group] = _option(group, name)
             for entry in files[group].pop("defaults", []):

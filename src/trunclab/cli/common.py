@@ -1,5 +1,7 @@
 """What all commands share."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -9,15 +11,22 @@ from pathlib import Path
 from trunclab.errors import TrunclabError
 
 
+def collect_garbage_seldom() -> None:
+    """Imports make millions of lasting objects, which the collector would search again and again."""
+    gc.set_threshold(200_000)
+
+
 @contextmanager
 def command() -> Iterator[None]:
     """Set the process up, and end it with status 2 and no traceback on a user's error."""
+    collect_garbage_seldom()
     # Jobs fill the cores, and the idle threads of a BLAS pool would spin on them.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # An installed command, unlike `python train.py`, would not find the user's `my_env.py`.
     sys.path.append(str(Path.cwd()))
+    atexit.register(gc.freeze)  # spares the interpreter a last, slow search for garbage
     try:
         yield
     except TrunclabError as error:

@@ -1,9 +1,10 @@
-"""Read users' config files however their editor saved them."""
+"""Where Hydra reads configs from. It lets a source be replaced only by a class of the same name."""
 
 from pathlib import Path
 
 import yaml
-from hydra._internal.core_plugins import file_config_source
+from hydra._internal.core_plugins import file_config_source, structured_config_source
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
@@ -11,10 +12,21 @@ from trunclab.config import switch_position
 from trunclab.errors import TrunclabError
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
-    """Hydra's own source misses a `# @package` line that follows a BOM or another comment.
+def replace_sources() -> None:
+    SourcesRegistry.instance().types.update(
+        file=FileConfigSource, structured=StructuredConfigSource
+    )
 
-    It has the same name because Hydra lets only a class of that name take its place.
+
+class StructuredConfigSource(structured_config_source.StructuredConfigSource):
+    def __deepcopy__(self, memo: object) -> "StructuredConfigSource":
+        return self  # it is only read, and copying it for every group is half of --help's time
+
+
+class FileConfigSource(file_config_source.FileConfigSource):
+    """Reads users' files however their editor saved them.
+
+    Hydra's own source misses a `# @package` line that follows a BOM or another comment.
     """
 
     def load_config(self, config_path: str) -> ConfigResult:

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 
 import hydra
 import yaml
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from trunclab.cli import sweep
-from trunclab.cli.common import command
-from trunclab.cli.sources import FileConfigSource
+from trunclab.cli.common import collect_garbage_seldom, command
+from trunclab.cli.sources import replace_sources
 from trunclab.config import switch_position
 from trunclab.errors import TrunclabError
 from trunclab.presets import CONF, from_omegaconf
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 
 def job(values: DictConfig) -> float:
     """What Hydra's launcher runs."""
+    collect_garbage_seldom()
     from trunclab.training.job import run_job
 
     return run_job(from_omegaconf(values), sweep.study_folder(HydraConfig.get()))
@@ -44,7 +44,7 @@ def main() -> None:
 def _run_hydra() -> None:
     wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handler below
-    SourcesRegistry.instance().types["file"] = FileConfigSource
+    replace_sources()
     try:
         with sweep.cleanup:
             hydra.main(str(CONF), "config", version_base="1.3")(job)()
