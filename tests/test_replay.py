@@ -26,7 +26,7 @@ def make_replay(spaces, mode="bootstrap", prioritized=False, alpha=1.0, **train)
 
 
 def history(episodes, stack, lane):
-    """Steps in which every observation and every reward is unique. The last episode is unfinished."""
+    """Steps whose observations and rewards are all unique. The last episode is unfinished."""
     steps, number = [], 1000 * lane
     for index, (length, ending) in enumerate(episodes):
         frames = [number] * stack

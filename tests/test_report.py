@@ -46,7 +46,7 @@ def edit_run(folder, **facts):
 
 
 def test_the_report_agrees_with_the_episodes_and_needs_no_torch(study):
-    code = "import sys; from trunclab.cli.report import main; main(); assert 'torch' not in sys.modules"
+    code = "import sys, trunclab.cli.report as r; r.main(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, study], check=True)
     episodes = trunclab.load_study(study).episodes
     final = episodes[episodes.episode > 9].groupby(["truncation_mode", "seed"])["return"].mean()

@@ -12,7 +12,7 @@ from trunclab.errors import TrunclabError
 
 
 def collect_garbage_seldom() -> None:
-    """Imports make millions of lasting objects, which the collector would search again and again."""
+    """Imports make many lasting objects, which the collector would search again and again."""
     gc.set_threshold(200_000)
 
 
