@@ -32,6 +32,8 @@ def check(monkeypatch, capsys):
         "trunclab/TwoGoals-v0",
         "trunclab/QueueOfCars-v0",
         "toy_envs:Walk-v0",
+        "MountainCar-v0 env.wrappers=[toy_envs:Skip]",
+        "FrozenLake-v1 +env.kwargs.is_slippery=false",
         "env.factory=toy_envs:NoisyReward env.time_limit=40",
         "env.factory=toy_envs:Counter env.kwargs.terminate_at=9",  # the clock is in plain sight
     ],
@@ -56,6 +58,9 @@ def test_sound_tasks_pass(check, arguments):
         ("ClockReward env.time_limit=50", "Rewards depend on a hidden clock"),
         ("GridClockReward env.time_limit=50", "Rewards depend on a hidden clock"),
         ("Unseeded env.time_limit=50", "Seeds do not reproduce"),
+        ("GlobalRandom env.time_limit=50", "Seeds do not reproduce side by side"),
+        ("Bonus env.time_limit=50", "Rewards depend on a hidden clock"),
+        ("Hurry env.time_limit=50", "Rewards depend on a hidden clock"),
         ("WrongShape", "Playing it failed"),
     ],
 )

@@ -170,3 +170,29 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 def test_cuda_without_a_gpu_is_a_clear_error(tmp_path):
     with pytest.raises(trunclab.TrunclabError, match="no GPU"):
         trunclab.train(config("device=cuda"), tmp_path)
+
+
+def test_an_environment_that_breaks_past_its_limit_costs_only_the_value_bias(tmp_path):
+    train(tmp_path, toy("PriceList", "env.time_limit=10", "seeds=1"))
+    assert "value bias was not measured" in trunclab.load_study(tmp_path).runs.notes[0][0]
+    final = trunclab.load_table(tmp_path, "evaluations")
+    assert (final["return"].item(), final.value_bias.isna().item()) == (10, True)
+
+
+def test_a_table_behind_a_wrapper_is_not_taken_for_the_truth(tmp_path):
+    train(tmp_path, toy("scaled_lake"))
+    assert trunclab.load_table(tmp_path, "values").empty
+
+
+def test_a_reward_function_cannot_change_what_is_stored(tmp_path):
+    train(tmp_path / "a", config("reward=native"))
+    train(tmp_path / "b", config("reward.function=toy_envs:vandal"))
+    assert list(results(tmp_path / "a").values()) == list(results(tmp_path / "b").values())
+
+
+def test_a_reward_function_that_raises_fails_only_that_seed(tmp_path):
+    with pytest.raises(trunclab.TrunclabError, match="too far right"):
+        train(tmp_path, config("reward.function=toy_envs:picky", "seeds=8"))
+    runs, episodes = trunclab.load_study(tmp_path)
+    assert set(runs.status) == {"done", "failed"}
+    assert episodes.shaped_return.equals(episodes["return"])

@@ -211,3 +211,24 @@ def test_the_stored_study_of_format_1_opens_whole(tmp_path):
         assert len(scalars(run.path)["episode/return"]) == 60
     write_report(study)
     assert list(table(study, "summary").final_return_mean) == [5, 5]
+
+
+def test_when_every_run_diverged_there_is_no_answer(study, no_figures):
+    for folder in study.glob("*/seed_*"):
+        edit_run(folder, status="failed", diverged=True, error="diverged")
+    assert "No answer: every run diverged" in write_report(study)
+
+
+def test_an_old_episode_is_no_final_score(tmp_path, no_figures):
+    trunclab.train(toy("Counter", "env.time_limit=30"), tmp_path)  # 48 steps
+    assert "no training episode ended in the last fifth" in write_report(tmp_path)
+    summary = table(tmp_path, "summary")
+    assert (summary.final_return_mean.isna().item(), summary.eval_return_mean.item()) == (True, 30)
+
+
+def test_the_order_of_kwargs_does_not_matter(tmp_path, no_figures):
+    kwargs = ["+env.kwargs.terminate_at=3", "+env.kwargs.truncate_at=9"]
+    trunclab.train(toy("Counter", *kwargs, "seed=0"), tmp_path)
+    trunclab.train(toy("Counter", *kwargs[::-1], "seed=1"), tmp_path)
+    write_report(tmp_path)
+    assert list(table(tmp_path, "summary").seeds) == [2]

@@ -74,8 +74,9 @@ def assert_same_study(one, other):
             "train.gamma=0.5",
             "env.time_limit=30",
         ),
+        toy("GlobalRandom", "env.time_limit=25", "train.rounds=30"),
     ],
-    ids=["cartpole", "prioritized", "unpicklable", "box2d", "minatar"],
+    ids=["cartpole", "prioritized", "unpicklable", "box2d", "minatar", "global random"],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settings):
     train(tmp_path / "whole", settings)
@@ -134,6 +135,8 @@ def test_changed_source_stops_a_continuation_until_it_is_allowed(tmp_path, monke
         trunclab.TrunclabError, match=r"(?s)toy_envs has changed.*allow_source_change"
     ):
         train(tmp_path, toy("Walk", "env.time_limit=5", "seeds=3"))
+    with pytest.raises(trunclab.TrunclabError, match="toy_envs has changed"):
+        train(tmp_path, toy("Walk", "env.time_limit=5"))  # finished, but no longer this task
     assert len(trunclab.load_study(tmp_path).runs) == 2
     assert (
         len(train(tmp_path, toy("Walk", "env.time_limit=5", "seeds=3", "allow_source_change=true")))

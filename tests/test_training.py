@@ -23,6 +23,7 @@ from trunclab.training.cell import Cell
         "env=two_goals algo=dueling truncation_mode=time_aware train.batch_size=17",
         "env=mountaincar algo=d3qn algo.hidden=[33,10] train.batch_size=50",
         "env=minatar algo=ddqn",
+        "env=gym env.factory=toy_envs:GlobalRandom env.time_limit=30 train.rounds=40",
     ],
 )
 def test_a_seed_alone_equals_that_seed_in_a_group_bit_for_bit(tmp_path, overrides):
@@ -129,7 +130,10 @@ def test_a_failing_seed_is_named_and_leaves_its_neighbours_alone(tmp_path, how, 
     ("settings", "message"),
     [
         (toy("WrongShape"), r"an observation has shape \(1,\), not \(3,\)"),
-        (config("reward.function=toy_envs:not_a_number"), "toy_envs:not_a_number returned nan"),
+        (
+            config("reward.function=toy_envs:not_a_number"),
+            "returned nan at step 0.*toy_envs:not_a_number",
+        ),
         (toy("Counter", "train.collect=episode", "seeds=1"), "did not end in 100000 steps"),
     ],
 )

@@ -1,12 +1,15 @@
 """Tiny environments with known behaviour, good and bad."""
 
 import os
+import random
 import threading
 import time
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+
+from trunclab.envs.rewards import batched
 
 
 class Counter(gym.Env):
@@ -214,6 +217,63 @@ def told(step, bonus=0.0):
 
 def not_a_number(step):
     return float("nan")
+
+
+class GlobalRandom(Walk):
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        random.seed(seed)
+        return super().reset(seed=seed)
+
+    def noise(self):
+        return np.random.normal(0, 0.2) + random.gauss(0, 0.2)
+
+
+class PriceList(Walk):
+    """Sound up to a limit of 10, and broken past it. It also cannot be closed."""
+
+    def reward(self):
+        return ([1.0] * 11)[self.t]
+
+    def close(self):
+        raise AttributeError("no window")
+
+
+class Bonus(Walk):
+    def reward(self):
+        return -abs(self.x) + 10 * (self.t % 20 == 0)
+
+
+class Hurry(GridClockReward):
+    """Pays only at the end, and less the later that is."""
+
+    edge = 1.9
+
+    def reward(self):
+        return 1 - self.t / 50 if abs(self.x) > self.edge else 0.0
+
+
+class Skip(gym.Wrapper):
+    def step(self, action):
+        result = self.env.step(action)
+        return result if result[2] or result[3] else self.env.step(action)
+
+
+def scaled_lake():
+    return gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda reward: 100 * reward)
+
+
+@batched
+def vandal(step):
+    step.observation[:] = step.next_observation[:] = 0
+    step.reward[:] *= 2
+    return step.reward / 2
+
+
+def picky(step):
+    if step.t == 0 and step.observation[0] > 0.045:
+        raise ValueError("too far right")
+    return step.reward
 
 
 gym.register("Walk-v0", Walk, max_episode_steps=40)

@@ -268,7 +268,10 @@ def _without_task_guard(env: dict[str, Any]) -> dict[str, Any]:
 def _describe(error: Mapping[str, Any]) -> str:
     key = ".".join(map(str, error["loc"]))
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    message = message.replace("a valid tuple", "a list in brackets")
     if error["type"] == "unexpected_keyword_argument":
+        if isinstance(error["input"], Mapping):
+            return f"{key} is not a setting; does its file lack the line `# @package _global_`?"
         return f"{key} is not a setting; --help lists them all"
     if error["type"] == "missing":
         return f"{key} is missing"

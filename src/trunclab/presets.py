@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from trunclab.config import LOGISTICS, Config
 from trunclab.errors import TrunclabError
@@ -19,32 +20,31 @@ def make_config(*overrides: str, **values: Any) -> Config:
 
     Keywords do the same: `make_config(env="acrobot", train={"lr": 1e-3})`.
     """
+    words = [override.lstrip("+") for override in overrides]
     base = _load(CONF / "config.yaml")
-    chosen = {
-        group: name
-        for entry in base.pop("defaults")
-        if not isinstance(entry, str)
-        for group, name in entry.items()
+    defaults = {
+        k: v for each in base.pop("defaults") if not isinstance(each, str) for k, v in each.items()
     }
-    del base["out"], chosen["truncation"], chosen["truncation_mode"]
+    del defaults["truncation"], defaults["truncation_mode"]  # these work as plain keys too
 
-    pairs = [override.partition("=")[::2] for override in overrides] + list(values.items())
-    asked = {key: value for key, value in pairs if key in chosen and isinstance(value, str)}
-    files = {}
-    for group in reversed(
-        list(chosen)
-    ):  # as in Hydra, a later group's file may choose an earlier one
-        if name := asked.get(group, chosen[group]):
-            files[group] = _option(group, name)
-            for entry in files[group].pop("defaults", []):
-                chosen |= {key.removeprefix("override /"): value for key, value in entry.items()}
+    # A word or a string for a group chooses a file; all else is a value.
+    chosen = dict(word.partition("=")[::2] for word in words if word.split("=")[0] in defaults)
+    chosen |= {k: values.pop(k) for k in defaults if isinstance(values.get(k), str)}
+    dotted = [word for word in words if word.split("=")[0] not in defaults]
 
-    dotted = [override for override in overrides if override.partition("=")[0] not in asked]
-    keywords = {key: value for key, value in values.items() if value is not asked.get(key, ...)}
-    merged = OmegaConf.merge(
-        base, *reversed(files.values()), OmegaConf.from_dotlist(dotted), keywords
-    )
-    return from_omegaconf(cast(DictConfig, merged))
+    files: list[DictConfig] = []
+    for group in reversed(list(defaults)):  # a later group's file may choose an earlier group's
+        if name := chosen.get(group, defaults[group]):
+            files.insert(0, _option(group, name))
+            for entry in files[0].pop("defaults", []):
+                defaults |= {key.removeprefix("override /"): value for key, value in entry.items()}
+    try:
+        merged = OmegaConf.merge(base, *files, OmegaConf.from_dotlist(dotted), values)
+        return from_omegaconf(cast(DictConfig, merged))
+    except (yaml.YAMLError, OmegaConfBaseException, TypeError) as error:
+        raise TrunclabError(
+            f"cannot read {' '.join(dotted)}: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def load_config(run_dir: str | Path) -> Config:

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from trunclab.agent.policy import Policy, load_policy
-from trunclab.envs.make import explain, make_env
+from trunclab.envs.make import explain, opened
 from trunclab.errors import TrunclabError
 from trunclab.presets import load_config
 from trunclab.results.files import atomic
@@ -26,8 +26,14 @@ def record(run_dir: Path, output: Path, episodes: int, seed: int, steps: int) ->
     if write is None:
         raise TrunclabError(f"{output} must end in .gif or .mp4")
     policy, settings = load_policy(run_dir), load_config(run_dir).env
+    with opened(settings) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise TrunclabError(
+                f"{settings.name} cannot draw itself; give it a render() and the render_mode "
+                '"rgb_array", listed in metadata["render_modes"]'
+            )
     returns: list[float] = []
-    with make_env(settings, render_mode="rgb_array") as env, atomic(output) as file:
+    with opened(settings, render_mode="rgb_array") as env, atomic(output) as file:
         frames = islice(_frames(env, policy, range(seed, seed + episodes), returns), steps + 1)
         try:
             write(file, frames, env.metadata.get("render_fps") or 15)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from trunclab.analysis.settings import ALGORITHMS, Cell, Setting
+from trunclab.analysis.settings import ALGORITHMS, ScoredCell, Setting
 from trunclab.analysis.statistics import mean_and_band
 from trunclab.analysis.tables import pairs
 
@@ -35,6 +35,9 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a `$` in a label is text
 }
+
+
+CORNER: dict[str, Any] = {"ha": "right", "va": "top", "size": 7, "color": "0.4"}
 
 
 class Picture(NamedTuple):
@@ -66,7 +69,7 @@ def look(mode: str) -> tuple[str, Any, str]:
     return LOOKS.get(mode, ("black", "-", "x"))
 
 
-def new_figure(setting: Setting, width: float, height: float, cells: list[Cell]) -> Figure:
+def new_figure(setting: Setting, width: float, height: float, cells: list[ScoredCell]) -> Figure:
     """With the setting as its title, and a legend of the modes of `cells`."""
     figure = Figure((width, height))
     title = shorten(
@@ -111,7 +114,7 @@ def draw_band(axes: Axes, x: Any, curves: Any, mode: str) -> None:
     axes.plot(x, mean, color=colour, linestyle=dashes, marker="." if len(x) == 1 else None)
 
 
-def _curves(setting: Setting, algorithms: dict[str, list[Cell]]) -> Figure:
+def _curves(setting: Setting, algorithms: dict[str, list[ScoredCell]]) -> Figure:
     columns, rows = min(len(algorithms), 2), -(-len(algorithms) // 2)
     width = 5.2 if columns == 1 else 3.9
     every = [cell for cells in algorithms.values() for cell in cells]
@@ -138,7 +141,7 @@ def _curves(setting: Setting, algorithms: dict[str, list[Cell]]) -> Figure:
     return figure
 
 
-def _differences(axes: Axes, setting: Setting, cells: list[Cell]) -> None:
+def _differences(axes: Axes, setting: Setting, cells: list[ScoredCell]) -> None:
     axes.axhline(0, color="0.4", linewidth=0.6)
     for a, b in pairs(cells):
         if len(paired := (a.curves - b.curves).dropna()):
@@ -156,9 +159,9 @@ def _share_range(group: list[Axes]) -> None:
 def _magnify_the_end(strips: list[Axes]) -> None:
     """Curves that end on a ceiling differ far less there. Then the scale is linear only near 0."""
     lines = [np.abs(line.get_ydata()) for axes in strips for line in axes.lines[1:]]
-    at_the_end = max((line[-len(line) // 5 :].max() for line in lines), default=0.0)
+    at_the_end = max((line[-len(line) // 5 :].mean() for line in lines), default=0.0)
     widest = np.abs(strips[0].get_ylim()).max()
-    if 0 < at_the_end < widest / 5:
+    if 0 < at_the_end < widest / 10:
         linear = 10 ** max(np.ceil(np.log10(at_the_end)), np.floor(np.log10(widest)) - 2)
         ticks = [sign * linear * 10**power for sign in (-1, 1) for power in range(3)]
         ticks = [0.0, *(tick for tick in ticks if abs(tick) <= widest)]
@@ -168,6 +171,7 @@ def _magnify_the_end(strips: list[Axes]) -> None:
                 ticks, [f"{tick:g}".replace("-", "\N{MINUS SIGN}") for tick in ticks], size=8
             )
             axes.set_ylim(-widest, widest)
+            axes.text(1, 1, f"logarithmic beyond ±{linear:g}", transform=axes.transAxes, **CORNER)
 
 
 def _seeds(setting: Setting, panels: dict[str, str]) -> Figure:

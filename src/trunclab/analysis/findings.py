@@ -8,7 +8,7 @@ import pandas as pd
 
 from trunclab.analysis.metrics import METRICS
 from trunclab.analysis.settings import ALGORITHMS, Setting
-from trunclab.analysis.tables import SAME_EXPERIMENT, pairs
+from trunclab.analysis.tables import ALL_DIVERGED, SAME_EXPERIMENT, pairs
 
 # Each claim's heading, and how to say that a mode did better or worse on it.
 CLAIMS = {
@@ -28,7 +28,9 @@ def answers(comparisons: pd.DataFrame) -> list[Answer]:
     found = []
     for (setting, a, b), rows in comparisons.groupby(["setting", "a", "b"], sort=False):
         title = f"{a} against {b}" + (f" ({setting})" if setting else "")
-        if (rows.verdict == SAME_EXPERIMENT).all():
+        if (rows.verdict == ALL_DIVERGED).all():
+            lines = [("No answer", "every run diverged; try a lower train.lr.")]
+        elif (rows.verdict == SAME_EXPERIMENT).all():
             lines = [("No answer", "no episode timed out, so the modes were the same experiment.")]
         else:
             lines = [
@@ -53,6 +55,8 @@ def _finding(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
     """One algorithm's verdicts on the metrics of one claim, in a phrase."""
     if (rows.verdict == SAME_EXPERIMENT).all():
         return "the same experiment, as no episode timed out"
+    if (rows.verdict == ALL_DIVERGED).all():
+        return "no answer, as every run diverged"
     found = rows[rows.verdict.isin(["higher", "lower"])]
     is_good = {
         (row.difference > 0) == (METRICS[row.metric].better >= 0) for row in found.itertuples()
@@ -67,8 +71,14 @@ def _finding(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
 
 def caveats(runs: pd.DataFrame, settings: list[Setting]) -> list[str]:
     notes = [*_unscored(runs)]
-    for setting in settings:
-        notes += _gaps(setting)
+    if len({cell.mode for setting in settings for cell in setting.cells}) == 1:
+        notes.append(
+            "Only one mode was run, so there is nothing to compare; add truncation=on,off."
+        )
+        notes += [note for setting in settings for note in _without_curves(setting)]
+    else:
+        for setting in settings:
+            notes += [*_gaps(setting), *_without_curves(setting)]
     for cell, own in runs.groupby("cell"):
         seeds = defaultdict(list)
         for seed, texts in own.set_index("seed").notes.dropna().items():
@@ -115,9 +125,6 @@ def _gaps(setting: Setting) -> Iterator[str]:
             f"Only one mode has results for {', '.join(alone)}{where}, so there is nothing to "
             "compare; add -m truncation=on,off."
         )
-    for cell in setting.cells:
-        if len(silent := cell.scores.index.difference(cell.curves.index)):
-            yield f"{cell.name}, {_seeds(silent)}: no training episode ended, so there is no curve."
     if all(cell.timeout_fraction == 0 for cell in setting.cells):
         yield (
             f"No episode timed out{where}. If {setting.task} has a deadline, it may report it as "
@@ -125,6 +132,15 @@ def _gaps(setting: Setting) -> Iterator[str]:
         )
     if max(len(cell.scores) for cell in setting.cells) == 1:
         yield f"One seed{where} gives no interval and no verdict; raise seeds."
+
+
+def _without_curves(setting: Setting) -> Iterator[str]:
+    for cell in setting.cells:
+        if len(silent := cell.scores.index.difference(cell.curves.index)):
+            yield (
+                f"{cell.name}, {_seeds(silent)}: no training episode ended in the last fifth, so "
+                "only the final evaluation counts; set env.time_limit."
+            )
 
 
 def _seeds(seeds: Iterable[int]) -> str:

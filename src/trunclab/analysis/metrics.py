@@ -52,7 +52,7 @@ def training_metrics(
     ends: Array, returns: Array, budget: int, threshold: float
 ) -> dict[str, float]:
     """Of a finished run. One that never reaches the threshold is charged its whole budget."""
-    last_fifth = returns[min(np.searchsorted(ends, 0.8 * budget, side="right"), len(ends) - 1) :]
+    last_fifth = returns[ends > 0.8 * budget]
     falls = np.sort(np.maximum.accumulate(returns) - returns)
     totals = np.concatenate([[0], np.cumsum(returns)])
     moving = (totals[THRESHOLD_WINDOW:] - totals[:-THRESHOLD_WINDOW]) / THRESHOLD_WINDOW

@@ -17,7 +17,7 @@ ALGORITHMS = {"dqn": "DQN", "ddqn": "Double DQN", "dueling": "Dueling DQN", "d3q
 
 
 @dataclass
-class Cell:
+class ScoredCell:
     name: str
     algo: str
     mode: str
@@ -36,10 +36,10 @@ class Setting:
     unit: str  # of the budget: "episodes" or "steps"
     budget: int
     threshold: float
-    cells: list[Cell]
+    cells: list[ScoredCell]
 
     @property
-    def algorithms(self) -> dict[str, list[Cell]]:
+    def algorithms(self) -> dict[str, list[ScoredCell]]:
         names = dict.fromkeys(cell.algo for cell in self.cells)
         return {name: [cell for cell in self.cells if cell.algo == name] for name in names}
 
@@ -117,7 +117,7 @@ def _setting(
         timeouts = is_timeout(episodes.terminated, episodes.truncated)
         fraction = float(timeouts.mean()) if len(timeouts) else np.nan
         setting.cells.append(
-            Cell(name, algo, mode, own, scores, curves, evaluations, values, fraction)
+            ScoredCell(name, algo, mode, own, scores, curves, evaluations, values, fraction)
         )
     setting.cells.sort(key=lambda cell: (_rank(cell.algo, ALGORITHMS), _rank(cell.mode, MODES)))
     return setting
@@ -147,7 +147,7 @@ def _score(
         scores[seed] = evaluated.get(seed, {})
         if diverged and not np.isnan(extremes[0]):
             scores[seed] |= metrics.diverged_metrics(*extremes, budget)
-        elif len(returns):
+        elif len(ends) and ends[-1] > 0.8 * budget:  # an older episode is no final score
             scores[seed] |= metrics.training_metrics(ends, returns, budget, setting.threshold)
         else:
             continue

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from trunclab.analysis.metrics import METRICS
-from trunclab.analysis.settings import Cell, Setting
+from trunclab.analysis.settings import ScoredCell, Setting
 from trunclab.analysis.statistics import Comparison, compare_family, interquartile_mean
 from trunclab.truncation import MODES
 
 SAME_EXPERIMENT = "same experiment: no episode timed out"
+ALL_DIVERGED = "no answer: every run diverged"
 MEANS = [name for name in METRICS if name not in ("final_return", "seed_spread")] + ["value_error"]
 SUMMARY_COLUMNS = [
     *("cell", "algo", "truncation_mode", "setting", "seeds", "diverged", "missing"),
@@ -63,7 +64,7 @@ def seed_table(settings: list[Setting]) -> pd.DataFrame:
     )
 
 
-def pairs(cells: list[Cell]) -> Iterator[tuple[Cell, Cell]]:
+def pairs(cells: list[ScoredCell]) -> Iterator[tuple[ScoredCell, ScoredCell]]:
     """One algorithm's first mode, which is `bootstrap` if it was run, against each other one."""
     scored = [cell for cell in cells if len(cell.scores)]
     return ((scored[0], other) for other in scored[1:])
@@ -81,9 +82,12 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
                     row: dict[str, Any] = {"algo": algo, "a": a.mode, "b": b.mode, "metric": name}
                     row |= {"setting": setting.label, "claim": metric.claim}
                     rows.append(row)
-                    if is_same_experiment(a, b):
-                        row |= {"seeds": len(paired), "difference": paired.mean()}
-                        row["verdict"] = SAME_EXPERIMENT
+                    if verdict := _untestable(a, b):
+                        row |= {
+                            "seeds": len(paired),
+                            "difference": paired.mean(),
+                            "verdict": verdict,
+                        }
                     else:
                         tested.append(row)
                         differences.append(paired)
@@ -102,9 +106,12 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
     return pd.DataFrame(rows, columns=columns)
 
 
-def is_same_experiment(a: Cell, b: Cell) -> bool:
+def _untestable(a: ScoredCell, b: ScoredCell) -> str | None:
+    if all(cell.runs.diverged.sum() == len(cell.scores) for cell in (a, b)):
+        return ALL_DIVERGED
     sees_clock = any(cell.mode in MODES and MODES[cell.mode].sees_clock for cell in (a, b))
-    return a.timeout_fraction == b.timeout_fraction == 0 and not sees_clock
+    is_same = a.timeout_fraction == b.timeout_fraction == 0 and not sees_clock
+    return SAME_EXPERIMENT if is_same else None
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -120,7 +127,7 @@ def as_csv(table: pd.DataFrame) -> str:
     )
 
 
-def _keys(setting: Setting, cell: Cell) -> dict[str, Any]:
+def _keys(setting: Setting, cell: ScoredCell) -> dict[str, Any]:
     names = (cell.name, cell.algo, cell.mode, setting.label)
     return dict(zip(SUMMARY_COLUMNS, names, strict=False))
 
@@ -144,7 +151,7 @@ def _scales(setting: Setting, return_scale: float | None) -> dict[str, float]:
     has_threshold = abs(setting.threshold) > 0
     own_scale = abs(setting.threshold) if has_threshold else pooled.fillna(0).eval_return
     return {
-        "return": return_scale or own_scale,
+        "return": return_scale or own_scale or 1.0,
         "budget": setting.budget,
-        "value": pooled.value_obtained,
+        "value": pooled.value_obtained or 1.0,
     }

@@ -9,7 +9,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from trunclab.analysis.figures import Picture, add_axes, draw_band, label_budget, new_figure
-from trunclab.analysis.settings import ALGORITHMS, Cell, Setting
+from trunclab.analysis.settings import ALGORITHMS, ScoredCell, Setting
 
 # A sign for each action. Other tasks show the action's number.
 ARROWS = {"TwoGoals": "↑→↓←•", "LastMoment": "•→", "FrozenLake": "←↓→↑", "CliffWalking": "↑→↓←"}
@@ -32,7 +32,7 @@ def value_figures(setting: Setting) -> Iterator[Picture]:
             yield Picture(f"{algo}-values", caption, _maps(setting, cells))
 
 
-def _error(setting: Setting, cells: list[Cell]) -> Figure:
+def _error(setting: Setting, cells: list[ScoredCell]) -> Figure:
     figure = new_figure(setting, 5.2, 3.4, cells)
     axes = add_axes(figure, 0.8, 1.0, 4.2, 1.9)
     for cell in cells:
@@ -44,7 +44,7 @@ def _error(setting: Setting, cells: list[Cell]) -> Figure:
     return figure
 
 
-def _maps(setting: Setting, cells: list[Cell]) -> Figure:
+def _maps(setting: Setting, cells: list[ScoredCell]) -> Figure:
     states = cells[0].values.groupby("state").first()
     maps: dict[str, tuple[pd.Series, pd.Series | None]] = {
         "exact, no limit": (states.true_unlimited, None),

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -17,7 +16,7 @@ from trunclab.audit.clock import reward_follows_clock
 from trunclab.audit.probe import Episode, as_numbers, explore, is_small, play
 from trunclab.config import Env
 from trunclab.envs.describe import describe
-from trunclab.envs.make import explain, make_env, time_limits
+from trunclab.envs.make import explain, opened, time_limits
 from trunclab.spaces import Spaces
 
 LONGEST_EPISODE = 20_000
@@ -49,12 +48,12 @@ class Audit:
 def audit(settings: Env, seconds: float) -> Audit:
     task = describe(settings)
     spaces, limit = task.spaces, task.time_limit
-    with make_env(settings) as env, make_env(settings) as twin:
+    with opened(settings) as env, opened(settings) as twin:
         try:
             longest = limit or LONGEST_EPISODE
             episodes = explore(env, spaces, longest, seconds, int(seconds * STEPS_PER_SECOND))
             findings = [
-                *_reproducibility(twin, spaces, episodes),
+                *_reproducibility(settings, twin, spaces, episodes),
                 *_nested_limits(settings, env, spaces, episodes, limit),
                 *_disguised_timeouts(spaces, episodes, limit),
                 *_missing_limit(episodes, limit),
@@ -66,7 +65,7 @@ def audit(settings: Env, seconds: float) -> Audit:
 
 
 def _gymnasium_checker(settings: Env) -> Iterator[Finding]:
-    with make_env(settings) as env, warnings.catch_warnings(record=True) as caught:
+    with opened(settings) as env, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
@@ -78,7 +77,9 @@ def _gymnasium_checker(settings: Env) -> Iterator[Finding]:
             yield Finding("note", f"Gymnasium's checker warns: {text}")
 
 
-def _reproducibility(twin: gym.Env, spaces: Spaces, episodes: list[Episode]) -> Iterator[Finding]:
+def _reproducibility(
+    settings: Env, twin: gym.Env, spaces: Spaces, episodes: list[Episode]
+) -> Iterator[Finding]:
     """Two environments with the same seeds and actions must agree, episode after episode."""
     sample = episodes[: max(len(episodes) // 10, 2)]
     for episode in sample:
@@ -90,12 +91,30 @@ def _reproducibility(twin: gym.Env, spaces: Spaces, episodes: list[Episode]) -> 
                 "self.np_random.",
             )
             return
-    if any(play(twin, spaces, each.seed, each.actions) != each for each in reversed(sample)):
+    if _instances_interfere(settings, spaces, sample[0]):
+        yield Finding(
+            "fault",
+            "Seeds do not reproduce side by side: one instance changes another's episode, through "
+            "a global generator or shared state. Draw only from self.np_random.",
+        )
+    elif any(play(twin, spaces, each.seed, each.actions) != each for each in reversed(sample)):
         yield Finding(
             "note",
             "An episode depends on those before it, not on its seed alone. Runs still repeat, "
             "but reset() leaves some state behind.",
         )
+
+
+def _instances_interfere(settings: Env, spaces: Spaces, first: Episode) -> bool:
+    with opened(settings) as env, opened(settings) as other:
+
+        def actions() -> Iterator[int]:
+            for action in first.actions[:100]:
+                play(other, spaces, first.seed + 1, [0])
+                yield action
+
+        again = play(env, spaces, first.seed, actions())
+    return (again.observations, again.rewards) != (first.observations[:101], first.rewards[:100])
 
 
 def _nested_limits(
@@ -109,9 +128,9 @@ def _nested_limits(
         return
     if limit is None:
         return
-    early = Counter(each.length for each in episodes if each.truncated and each.length < limit)
-    unlimited = _without_limit(settings, spaces, [e for e in episodes if e.length == limit])
-    early.update(each.length for each in unlimited if each.truncated)
+    # What is still truncated without the outer limit has a limit of its own.
+    unlimited = _without_limit(settings, spaces, [each for each in episodes if each.truncated])
+    early = Counter(each.length for each in unlimited if each.truncated)
     if len(early) == 1 and early.total() > 1:
         inner = next(iter(early))
         text = f"Nested limits: it truncates by itself at step {inner}, inside a limit of {limit}."
@@ -124,7 +143,7 @@ def _nested_limits(
 
 def _without_limit(settings: Env, spaces: Spaces, episodes: list[Episode]) -> list[Episode]:
     """A few of `episodes` again, with the outer limit taken off."""
-    with closing(make_env(replace(settings, time_limit="none"))) as env:
+    with opened(replace(settings, time_limit="none")) as env:
         return [play(env, spaces, each.seed, each.actions) for each in episodes[:10]]
 
 
@@ -189,6 +208,8 @@ def _end_is_visible(spaces: Spaces, at_last: list[Episode], episodes: list[Episo
     others = list({observation for each in episodes for observation in each.observations[:-1]})
     if not set(finals).isdisjoint(others):
         return False
+    if len(others) < 0.2 * sum(each.length for each in episodes):
+        return True  # states recur all the time, yet these were only ever met at the end
     if not is_small(spaces):
         return len(set(finals)) == 1
     ends, rest = (_with_counts(as_numbers(each)) for each in (finals, others))

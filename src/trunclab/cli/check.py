@@ -1,6 +1,7 @@
 """trunclab-check: audit how an environment ends its episodes."""
 
 import argparse
+import re
 import shlex
 import sys
 import textwrap
@@ -65,5 +66,7 @@ def _text(name: str, result: "Audit", overrides: list[str]) -> str:
     if result.limit is None:
         timeouts = result.endings.get("timed out", [])
         overrides = [*overrides, f"env.time_limit={max(timeouts, default=500)}"]
+    # Hydra wants a + before a key that conf/ does not list.
+    overrides = [re.sub(r"^\+*(?=\w+\.kwargs\.)", "++", word) for word in overrides]
     sweep = shlex.join([*overrides, "truncation_mode=bootstrap,terminal,time_aware"])
     return "\n".join([*lines, "", ADVICE, f"  trunclab-train -m {sweep}"])

@@ -32,5 +32,7 @@ def command() -> Iterator[None]:
     except TrunclabError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except BrokenPipeError:  # as under `| head`
+        os._exit(141)
     except KeyboardInterrupt:
         sys.exit(130)

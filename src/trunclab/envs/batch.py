@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunclab.config import Env
-from trunclab.envs.make import explain, make_env
+from trunclab.envs.isolation import OwnGlobalRandomness
+from trunclab.envs.make import close, explain, make_env
 from trunclab.errors import TrunclabError
 from trunclab.spaces import Spaces
 
@@ -84,6 +85,7 @@ class GymBatch(EnvBatch):
         if len({id(env.unwrapped) for env in self.envs}) < lanes:
             raise TrunclabError(f"{settings.name} must return a new environment at every call")
         self.histories = [_History() for _ in range(lanes)]
+        self._globals: dict[int, OwnGlobalRandomness] = {}
         self._rows = list(self.next_observation)
         self._actions = [spaces.env_action(index) for index in range(spaces.actions)]
         self._action, self._reward, self._terminated, self._truncated = (
@@ -111,16 +113,24 @@ class GymBatch(EnvBatch):
 
     def close(self) -> None:
         for env in self.envs:
-            env.close()
+            close(env)
 
     def _guarded(self, call: Callable[[int, int], None], lane: int, argument: int) -> None:
         """Keep one seed's broken environment from stopping the others."""
         started = perf_counter()
         try:
-            call(lane, argument)
+            self._isolated(call, lane, argument)
         except Exception as error:
             self.fail(lane, f"{self.name} failed: {explain(error)}{_where(error)}")
         self.histories[lane].seconds += perf_counter() - started
+
+    def _isolated(self, call: Callable[[int, int], None], lane: int, argument: int) -> None:
+        if lane not in self._globals:  # the first call is a reset, and its argument a seed
+            self._globals[lane] = OwnGlobalRandomness(argument)
+        if self._globals[lane].is_needed:
+            self._globals[lane].run(call, lane, argument)
+        else:
+            call(lane, argument)
 
     def _reset(self, lane: int, seed: int) -> None:
         observation, _ = self.envs[lane].reset(seed=seed)
@@ -149,14 +159,15 @@ class GymBatch(EnvBatch):
 
     def _replays(self, lane: int, state: State, first: int) -> bool:
         """Play the stored episodes from `first` on in a new environment; did they all repeat?"""
-        self.envs[lane].close()
+        close(self.envs[lane])
+        self._globals.pop(lane, None)
         self.envs[lane] = make_env(self.settings)
         self.histories[lane] = history = _History()
         episodes = np.split(state["actions"], state["starts"][1:])
         for episode in range(first, len(episodes)):
-            self._reset(lane, int(state["seeds"][episode]))
+            self._isolated(self._reset, lane, int(state["seeds"][episode]))
             for count, action in enumerate(episodes[episode].tolist(), 1):
-                self._step(lane, action)
+                self._isolated(self._step, lane, action)
                 ended = self._terminated[lane] or self._truncated[lane]
                 if ended and count < len(episodes[episode]):
                     return False

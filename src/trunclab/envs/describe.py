@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from trunclab.config import Env
-from trunclab.envs.make import layers, make_env, time_limits
+from trunclab.envs.make import layers, opened, time_limits
 from trunclab.errors import TrunclabError
 from trunclab.spaces import Part, Spaces
 
@@ -25,14 +24,15 @@ class Task:
     spaces: Spaces
     time_limit: int | None
     threshold: float | None
-    modules: frozenset[str]  # those that define the environment and its wrappers
+    modules: frozenset[str]  # those that define or register the environment and its wrappers
 
 
 def describe(settings: Env) -> Task:
-    with closing(make_env(settings)) as env:
+    with opened(settings) as env:
         limits = time_limits(env)
         limit = limits[0] if limits and settings.time_limit != "none" else None
-        modules = {type(layer).__module__ for layer in layers(env)}
+        modules = {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__}
+        modules.add(settings.name.partition(":")[0] if ":" in settings.name else "")
         return Task(
             spaces=describe_spaces(env, settings),
             time_limit=limit,

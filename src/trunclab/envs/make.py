@@ -3,6 +3,7 @@
 import copy
 import pkgutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -37,6 +38,20 @@ def make_env(settings: Env, **kwargs: Any) -> gym.Env:
         key = "env.id" if settings.id else "env.factory"
         raise TrunclabError(f"{key}={settings.name}: {explain(error)}") from error
     return env
+
+
+@contextmanager
+def opened(settings: Env, **kwargs: Any) -> Iterator[gym.Env]:
+    env = make_env(settings, **kwargs)
+    try:
+        yield env
+    finally:
+        close(env)
+
+
+def close(env: gym.Env) -> None:
+    with suppress(Exception):  # often it only misses a window that was never opened
+        env.close()
 
 
 def resolve(key: str, name: str) -> Any:

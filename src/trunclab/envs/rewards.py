@@ -1,6 +1,5 @@
 """Reward functions: what the agent is paid for a step, as the truncation rule tells it."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from inspect import signature
@@ -58,8 +57,8 @@ def load_reward(settings: Reward) -> Callable[[Step], NDArray[np.float64]]:
         return function
 
     def one_by_one(steps: Step) -> NDArray[np.float64]:
-        columns = (column.tolist() if column.ndim == 1 else column.copy() for column in steps)
+        columns = (column.tolist() if column.ndim == 1 else column for column in steps)
         rewards = (function(Step(*step)) for step in zip(*columns, strict=True))
-        return np.array([math.nan if r is None else np.asarray(r).item() for r in rewards], float)
+        return np.array([np.asarray(each).item() for each in rewards], float)
 
     return one_by_one

@@ -67,6 +67,8 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in settings.items():
         if isinstance(value, Mapping) and key != "kwargs":
             flat |= flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, Mapping | list):
+            flat[prefix + key] = json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
         else:
             flat[prefix + key] = value if isinstance(value, int | float | str) else str(value)
     return flat

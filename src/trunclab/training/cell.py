@@ -48,8 +48,6 @@ class Cell:
         if not config.mode.learned_from and task.time_limit == 1:
             raise TrunclabError("truncation_mode=drop learns nothing unless env.time_limit > 1")
         load_reward(config.reward)
-        if config.device == "cuda":
-            _require_gpu()
         named = [config.reward.function, config.env.factory]
         named += [wrapper.function for wrapper in config.env.wrappers]
         modules = {getattr(resolve("", name), "__module__", "") for name in named if name}
@@ -67,11 +65,14 @@ class Cell:
     def config_for(self, seeds: Sequence[int]) -> Config:
         return replace(self.config, seeds=tuple(seeds))
 
-    def require_same_source(self, records: Iterable[tuple[Path, Mapping[str, Any]]]) -> None:
-        """Refuse to add to runs that other code made."""
+    def require_same_source(
+        self, records: Iterable[tuple[Path, Mapping[str, Any]]], trains: bool = True
+    ) -> None:
+        """Refuse to add to runs that other code made, or to pass them off as a changed task's."""
+        own = {name: each for name, each in self.source.items() if trains or name != "trunclab"}
         for folder, record in () if self.config.allow_source_change else records:
             for source in record.get("sources", [])[-1:]:
-                if changed := [m for m in source if self.source.get(m, source[m]) != source[m]]:
+                if changed := [m for m in source if own.get(m, source[m]) != source[m]]:
                     raise TrunclabError(
                         f"the source code of {', '.join(changed)} has changed since {folder} was "
                         "trained.\nUse a new out, or add allow_source_change=true to mix the "
@@ -142,13 +143,6 @@ class Run:
         self.record = record
 
 
-def _require_gpu() -> None:
-    import torch
-
-    if not torch.cuda.is_available():
-        raise TrunclabError("device=cuda: torch finds no GPU on this machine; use device=cpu")
-
-
 @cache
 def _versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
@@ -159,9 +153,12 @@ def _fingerprints(modules: Iterable[str]) -> Fingerprints:
     package = Path(trunclab.__file__).parent
     own = [p for p in sorted(package.rglob("*.py")) if _trains(p)]
     paths = {"trunclab": own}
+    common = {"trunclab", "gymnasium", *sys.stdlib_module_names}
     for name in sorted(modules):
         file = getattr(sys.modules.get(name), "__file__", None)
-        if file and name.split(".")[0] != "trunclab" and not name.startswith("gymnasium.wrappers"):
+        # Of Gymnasium only the task counts; its version is recorded anyway.
+        is_task = name.split(".")[0] not in common or name.startswith("gymnasium.envs.")
+        if file and is_task:
             paths[name] = [Path(file)]
     return {
         name: hashlib.sha256(b"".join(map(_text, group))).hexdigest()[:16]

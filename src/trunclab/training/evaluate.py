@@ -20,6 +20,7 @@ from trunclab.training.player import Player, Rollout
 from trunclab.truncation import MODES
 
 Array = NDArray[Any]
+Tell = Callable[[int, str], None]  # something about a lane
 DEFAULT_LIMIT = 10_000  # ends evaluation episodes of a task that has no limit
 VALUED_STEPS = 1_000  # of each value rollout of such a task
 NEGLIGIBLE_DISCOUNT = 0.01
@@ -28,9 +29,10 @@ LONGEST_HORIZON = 5_000
 
 class Evaluator:
     def __init__(
-        self, config: Config, network: QNetwork, control: Control, fail: Callable[[int, str], None]
+        self, config: Config, network: QNetwork, control: Control, fail: Tell, note: Tell
     ) -> None:
-        self.config, self.network, self.control, self.fail = config, network, control, fail
+        self.config, self.network, self.control = config, network, control
+        self.fail, self.note = fail, note
         self.limit = config.env.time_limit if isinstance(config.env.time_limit, int) else None
         self.exact = ExactValues.of(config)
 
@@ -46,9 +48,12 @@ class Evaluator:
         episodes = self.config.eval.episodes
         limit = self.config.eval.time_limit or self.limit or DEFAULT_LIMIT
         totals = np.zeros((2, len(lanes)))
-        for steps, _, _ in self._play(lanes, episodes, limit):
+        faults: dict[int, str] = {}
+        for steps, _, _ in self._play(lanes, episodes, limit, faults):
             np.add.at(totals[0], steps["lane"], steps["reward"])
             np.add.at(totals[1], steps["lane"], 1.0)
+        for lane, why in faults.items():
+            self.fail(lane, f"in evaluation, {why}")
         return totals / episodes
 
     def _values(self, lanes: Array) -> Array:
@@ -62,12 +67,20 @@ class Evaluator:
         valued = self.limit or VALUED_STEPS
         limit = valued if has_deadline else valued + _horizon(gamma)
         reward, played = load_reward(config.reward), [np.zeros(0, STEP)]
-        for rollout in self._play(lanes, config.eval.value_episodes, limit):
-            rollout.steps["shaped"] = rollout.rewards(reward, MODES["bootstrap"])
+        faults: dict[int, str] = {}
+        for rollout in self._play(lanes, config.eval.value_episodes, limit, faults):
+            faults |= rollout.pay(reward, MODES["bootstrap"])
             played.append(rollout.steps.copy())
-        return _value_means(np.concatenate(played), len(lanes), gamma, valued, has_deadline)
+        means = _value_means(np.concatenate(played), len(lanes), gamma, valued, has_deadline)
+        # An environment need not work past its own limit, so this costs only the measurement.
+        for lane, why in faults.items():
+            means[:, lane] = np.nan
+            self.note(lane, f"value bias was not measured, because past the time limit {why}")
+        return means
 
-    def _play(self, lanes: Array, episodes: int, limit: int) -> Iterator[Rollout]:
+    def _play(
+        self, lanes: Array, episodes: int, limit: int, faults: dict[int, str]
+    ) -> Iterator[Rollout]:
         if not episodes:
             return
         config = replace(self.config, env=replace(self.config.env, time_limit=min(limit, 10**9)))
@@ -76,8 +89,7 @@ class Evaluator:
             yield from player.play(lanes, episodes=episodes)
         finally:
             player.envs.close()
-        for lane, why in player.envs.faults.items():
-            self.fail(lane, f"in evaluation, {why}")
+        faults |= player.envs.faults
 
 
 def _horizon(gamma: float) -> int:

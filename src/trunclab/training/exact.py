@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
 from trunclab.agent.shortcuts import aligned
 from trunclab.config import Config, Reward
-from trunclab.envs.make import make_env
+from trunclab.envs.make import layers, opened
 from trunclab.envs.solver import Table, transition_table
 
 Array = NDArray[Any]
+INERT_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 class ExactValues:
@@ -28,10 +30,11 @@ class ExactValues:
     @classmethod
     def of(cls, config: Config) -> "ExactValues | None":
         """None unless there is a table, and it describes what the agent faces."""
-        if config.env.wrappers or config.reward != Reward("trunclab.envs.rewards:native", {}):
+        if config.reward != Reward("trunclab.envs.rewards:native", {}):
             return None
-        with make_env(config.env) as env:
-            table = transition_table(env)
+        with opened(config.env) as env:
+            is_bare = all(type(layer) in INERT_WRAPPERS for layer in list(layers(env))[:-1])
+            table = transition_table(env) if is_bare else None
         return cls(config, table) if table else None
 
     def errors(self, network: QNetwork) -> Array:

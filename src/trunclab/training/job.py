@@ -51,7 +51,7 @@ def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
     try:
         for run in runs:
             run.begin()
-        with _one_thread():
+        with _numerical_settings():
             stack = Stack(cell, runs, control)
             with closing(stack.player.envs), suppress(Abandoned):
                 stack.evaluate_if_due()  # a stop may have cut an evaluation short
@@ -80,7 +80,7 @@ def _locked(cell: Cell, out: Path, seeds: Sequence[int], control: Control) -> It
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def _numerical_settings() -> Iterator[None]:
     """Jobs fill the cores. One thread also makes results independent of how many there are."""
     import torch
 
@@ -89,7 +89,10 @@ def _one_thread() -> Iterator[None]:
     # Adam's moments of unused weights decay below 1e-38, where processors slow down severalfold.
     torch.set_flush_denormal(True)
     try:
-        with np.errstate(over="ignore", invalid="ignore"):  # divergence is reported by name
+        with (
+            np.errstate(over="ignore", invalid="ignore"),  # divergence is reported by name
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
             yield
     finally:
         torch.set_flush_denormal(False)

@@ -81,6 +81,8 @@ def _free_bytes(device: str) -> int:
     if device == "cuda":
         import torch
 
+        if not torch.cuda.is_available():
+            raise TrunclabError("device=cuda: torch finds no GPU on this machine; use device=cpu")
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         return int(0.9 * (torch.cuda.mem_get_info()[0] + cached))
     # psutil sees the whole machine, not the share of a Slurm job or a container.

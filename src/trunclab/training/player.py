@@ -13,6 +13,7 @@ from trunclab.agent.tape import Tape
 from trunclab.config import Config
 from trunclab.envs.batch import STEP, State
 from trunclab.envs.classic import make_batch
+from trunclab.envs.make import explain
 from trunclab.envs.rewards import Step
 from trunclab.streams import Stream, bits, stream_keys, uniform
 from trunclab.training.control import Control
@@ -21,6 +22,9 @@ from trunclab.truncation import Mode, treat
 Array = NDArray[Any]
 LONGEST_UNLIMITED_EPISODE = 100_000
 ROLLOUT_BYTES = 2**18
+DRAWS_PER_ROUND = 2**32
+# `_record` leaves one of these in a lane's `t` in place of a step number, for `_end_episodes`.
+_ENDED, _NOT_FINITE = -1, -2
 
 
 class Rollout(NamedTuple):
@@ -30,14 +34,43 @@ class Rollout(NamedTuple):
     observations: Array
     next_observations: Array
 
-    def rewards(self, reward: Callable[[Step], Array], mode: Mode) -> Array:
-        """What `reward` pays for these steps, told of their endings as `mode` says."""
+    def pay(self, reward: Callable[[Step], Array], mode: Mode) -> dict[int, str]:
+        """Fill in `steps["shaped"]`. Returns what went wrong, by lane."""
+        steps = self.steps
+        try:
+            steps["shaped"] = reward(self._as_told(mode))
+        except Exception as error:
+            lanes = np.unique(steps["lane"]).tolist()
+            if len(lanes) == 1:
+                return {lanes[0]: f"the reward function failed: {explain(error)}"}
+            faults: dict[int, str] = {}
+            for lane in lanes:  # one by one, to spare the seeds that it works for
+                own = self.rows(steps["lane"] == lane)
+                faults |= own.pay(reward, mode)
+                steps["shaped"][steps["lane"] == lane] = own.steps["shaped"]
+            return faults
+        bad = ~np.isfinite(steps["shaped"])
+        return {
+            int(step["lane"]): f"the reward function returned {step['shaped']} at step {step['t']}"
+            for step in (steps[bad][::-1] if bad.any() else ())
+        }
+
+    def rows(self, which: Any) -> "Rollout":
+        return Rollout(self.steps[which], self.observations[which], self.next_observations[which])
+
+    def _as_told(self, mode: Mode) -> Step:
+        """Copies, so that a function that works in place cannot change what is stored."""
         steps = self.steps
         told = treat(mode, steps["terminated"], steps["truncated"])
-        flags = (told.told_termination, told.told_timeout)
-        # Copies, so that a function that works in place cannot change what is logged.
-        own, t, action = steps["reward"].copy(), steps["t"].astype(int), steps["action"].copy()
-        return reward(Step(own, t, *flags, action, self.observations, self.next_observations))
+        return Step(
+            reward=steps["reward"].copy(),
+            t=steps["t"].astype(int),
+            terminated=told.told_termination,
+            timeout=told.told_timeout,
+            action=steps["action"].copy(),
+            observation=self.observations.copy(),
+            next_observation=self.next_observations.copy(),
+        )
 
 
 class Player:
@@ -68,9 +101,11 @@ class Player:
     def play_round(
         self, lanes: Array, round_: int, epsilon: float, collect: int | str
     ) -> Iterator[Rollout]:
+        # Each round has its own stretch of the stream, however long earlier episodes were.
+        position = round_ * DRAWS_PER_ROUND
         if isinstance(collect, int):
-            return self.play(lanes, epsilon, round_ << 32, steps=collect)
-        return self.play(lanes, epsilon, round_ << 32, episodes=1)
+            return self.play(lanes, epsilon, position, steps=collect)
+        return self.play(lanes, epsilon, position, episodes=1)
 
     def play(
         self,
@@ -100,11 +135,11 @@ class Player:
             if endings and not self._end_episodes(last_episode if episodes else None):
                 break
             if filled > full:
-                yield Rollout(*(each[:filled] for each in rollout))
+                yield rollout.rows(slice(filled))
                 filled = 0
             self._control.abandon_if_overdue()
         if filled:
-            yield Rollout(*(each[:filled] for each in rollout))
+            yield rollout.rows(slice(filled))
         if episodes:
             self._fail_endless()
 
@@ -149,10 +184,6 @@ class Player:
                 f"an episode of {self.envs.name} did not end in {LONGEST_UNLIMITED_EPISODE} steps; "
                 "set env.time_limit, or make train.collect a number of steps",
             )
-
-
-# What `_record` leaves in a lane's `t` when it needs attention.
-_ENDED, _NOT_FINITE = -1, -2
 
 
 @njit(cache=True)

@@ -29,23 +29,29 @@ class Session:
         self._stopped_at = float("inf")
 
     @contextmanager
-    def held(self, runs: Callable[[], int | None] = lambda: None) -> Iterator["Session"]:
-        """Hold the folder. `runs` is called under the lock, and says how many will be trained."""
+    def held(self) -> Iterator["Session"]:
         live = live_folder(self.out)
         with study_lock(self.out), handling(STOP_SIGNALS, self._stop):
             shutil.rmtree(live, ignore_errors=True)
-            finished = threading.Event()
-            watcher = threading.Thread(target=self._watch, args=(runs(), finished), daemon=True)
             with naming(live):
-                live.mkdir()
-            watcher.start()
+                live.mkdir(exist_ok=True)
             try:
                 yield self
             finally:
-                finished.set()
-                watcher.join()
                 if self.stop_signal is None:  # otherwise jobs still queued must find the stop file
                     shutil.rmtree(live, ignore_errors=True)
+
+    @contextmanager
+    def progress(self, runs: int | None) -> Iterator[None]:
+        """Show how far the jobs are, out of `runs` if that is known."""
+        finished = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(runs, finished), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()
 
     def _stop(self, number: int, pass_on: Callable[[], Any]) -> None:
         self.stop_signal = number
@@ -62,7 +68,7 @@ class Session:
             total=runs,
             bar_format=layout + " {bar}",
             smoothing=0,
-            disable=in_pipe or runs == 0,
+            disable=in_pipe,
             leave=False,
         )
         started = last_line = time.monotonic()

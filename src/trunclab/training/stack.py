@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from trunclab.agent.learner import Learner
 from trunclab.agent.policy import save_policy
 from trunclab.agent.replay import Replay
-from trunclab.envs.make import explain
 from trunclab.envs.rewards import load_reward
 from trunclab.results.files import DamagedFile
 from trunclab.streams import Stream
@@ -25,6 +24,8 @@ from trunclab.training.player import Player, Rollout
 Array = NDArray[Any]
 LOGGED_ROUNDS = 500
 FLUSH_SECONDS = 5.0
+# For each lane: rounds done, the last round evaluated, and replay's counts when last logged.
+MARKS = np.dtype([(name, "i8") for name in ("rounds", "evaluated", "draws", "timeouts_drawn")])
 logger = logging.getLogger("trunclab")
 
 
@@ -38,14 +39,13 @@ class Stack:
         self.learner = Learner(config, cell.architecture, self.replay.batch)
         self.player = Player(config, self.learner.online, Stream.STARTS, control)
         self.log = Log(config, [run.folder for run in runs])
-        self.evaluator = Evaluator(config, self.learner.online, control, self.fail)
+        self.evaluator = Evaluator(config, self.learner.online, control, self.fail, self.note)
         self.healthy = np.ones(len(runs), bool)
 
         self._reward = load_reward(config.reward)
         self._diverged = np.zeros(len(runs), bool)
-        # For each lane: rounds done, the last round evaluated, and replay's draws when last logged.
-        self._marks = np.zeros((4, len(runs)), np.int64)
-        self._rounds, self._evaluated, self._draws, self._timeouts_drawn = self._marks
+        self._marks = np.zeros(len(runs), MARKS)
+        self._rounds, self._evaluated = self._marks["rounds"], self._marks["evaluated"]
         self._between_rounds = True
         self._last_flush = self._last_checkpoint = monotonic()
 
@@ -60,17 +60,13 @@ class Stack:
 
     def pay(self, rollout: Rollout) -> Rollout:
         """Fill in the reward function's rewards."""
-        steps, source = rollout.steps, f"reward.function={self.config.reward.function}"
-        try:
-            steps["shaped"] = rollout.rewards(self._reward, self.config.mode)
-        except Exception as error:
-            raise RuntimeError(f"{source} failed: {explain(error)}") from error
-        finite = np.isfinite(steps["shaped"])
-        if finite.all():
-            return rollout
-        for step in steps[~finite]:
-            self.fail(step["lane"], f"{source} returned {step['shaped']} at step {step['t']}")
-        return Rollout(*(each[self.healthy[steps["lane"]]] for each in rollout))
+        faults = rollout.pay(self._reward, self.config.mode)
+        for lane, why in faults.items():
+            self.fail(lane, f"{why} (reward.function={self.config.reward.function})")
+        return rollout.rows(self.healthy[rollout.steps["lane"]]) if faults else rollout
+
+    def note(self, lane: int, text: str) -> None:
+        self.runs[lane].note(text)
 
     def fail(self, lane: int, why: str) -> None:
         self.player.envs.fail(int(lane), why)
@@ -120,7 +116,7 @@ class Stack:
             self.healthy & self._between_rounds & (self._rounds > 0)
         ).tolist():
             states = {name: part.state(lane) for name, part in self._parts().items()}
-            states["stack"] = {"marks": self._marks[:, lane]}
+            states["stack"] = {"marks": self._marks[lane]}
             checkpoint.write_checkpoint(self.runs[lane].folder, states)
         self._last_checkpoint = monotonic()
 
@@ -170,7 +166,7 @@ class Stack:
             return
         if saved is None:
             return
-        self._marks[:, lane] = saved["stack"]["marks"]
+        self._marks[lane] = saved["stack"]["marks"]
         self.learner.restore(lane, saved["learner"])
         self.replay.restore(lane, saved["replay"])
         self.log.restore(lane, saved["log"])
@@ -190,11 +186,12 @@ class Stack:
         self, lanes: Array, done: int, epsilon: float, loss: Array, q_mean: Array
     ) -> None:
         counts = self.replay.counts
-        drawn, timeouts_drawn = counts["draws"], counts["timeouts_drawn"]
+        since = {name: counts[name] - self._marks[name] for name in ("draws", "timeouts_drawn")}
         self.log.add_rows(
             "training", lanes, done, self.learner.updates, epsilon, loss, q_mean,
             self.log.timeout_fraction(),
-            share(timeouts_drawn - self._timeouts_drawn, drawn - self._draws),
+            share(since["timeouts_drawn"], since["draws"]),
             share(counts["timeouts"], counts["added"] - counts["oldest"]),
         )  # fmt: skip
-        self._draws[lanes], self._timeouts_drawn[lanes] = drawn[lanes], timeouts_drawn[lanes]
+        for name in since:
+            self._marks[name][lanes] = counts[name][lanes]

@@ -52,22 +52,18 @@ def train(configs: Config | Iterable[Config], out: str | Path, workers: int = 1)
 def run_study(cells: Sequence[Cell], out: Path, launch: Launch, cores: int | None) -> Outcome:
     wanted = _pooled(cells)
     plan(wanted, cores)  # refuses what cannot fit, before anything is written
-    work: list[Job] = []
-
-    def queue() -> int:
-        work.extend(_unfinished(wanted, out))
+    errors: dict[tuple[str, int], str] = {}
+    with Session(out).held() as session:
+        work = _unfinished(wanted, out)
         records = [(path.parent, read_run(path.parent)) for path in out.glob("*/seed_*/run.json")]
-        for cell, _ in work:
-            cell.require_same_source(records)
+        for cell, _ in wanted:
+            cell.require_same_source(records, trains=bool(work))
         for cell, seeds in work:
             for seed in seeds:
                 Run(cell, out, seed).queue()
-        return sum(len(seeds) for _, seeds in work)
-
-    errors: dict[tuple[str, int], str] = {}
-    with Session(out).held(queue) as session:
         if work:
-            _launch_apart(*plan(work, cores), launch, session, errors)
+            with session.progress(sum(len(seeds) for _, seeds in work)):
+                _launch_apart(*plan(work, cores), launch, session, errors)
     failures = [] if session.stop_signal else _failures(wanted, out, errors)
     return Outcome(out, session.stop_signal, failures)
 
@@ -76,7 +72,7 @@ def run_study(cells: Sequence[Cell], out: Path, launch: Launch, cores: int | Non
 def watched(out: Path) -> Iterator[Outcome]:
     """Hold `out` while a search launches jobs of its own choosing. The outcome is set on exit."""
     outcome = Outcome(out)
-    with Session(out).held() as session:
+    with Session(out).held() as session, session.progress(None):
         try:
             yield outcome
         finally:
