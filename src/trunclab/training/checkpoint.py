@@ -37,3 +37,8 @@ def read_checkpoint(run_dir: Path) -> Checkpoint | None:
     except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile) as error:
         raise DamagedFile(path, error) from error
     return checkpoint
+
+
+def remove_checkpoint(run_dir: Path) -> None:
+    for path in run_dir.glob(f"*{NAME}*"):  # with any half-written one that a kill left
+        path.unlink()

@@ -1,6 +1,7 @@
 """Some seeds of one cell that train together: their parts, their health, and what they store."""
 
 import logging
+import math
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
@@ -80,7 +81,7 @@ class Stack:
             self.healthy[lane] = False
         loss, q_mean = self.learner.round_means()
         self._mark_diverged(learning & ~np.isfinite(loss), "the loss")
-        if done % -(-rounds // LOGGED_ROUNDS) == 0 or done == rounds:
+        if done % math.ceil(rounds / LOGGED_ROUNDS) == 0 or done == rounds:
             measured = learning & (self.config.train.updates > 0)
             means = np.where(measured, (loss, q_mean), np.nan)
             self._log_training(active & self.healthy, done, epsilon, *means)
@@ -112,9 +113,8 @@ class Stack:
 
     def save_checkpoints(self) -> None:
         # A round abandoned halfway cannot be resumed, so the earlier checkpoint stays.
-        for lane in np.flatnonzero(
-            self.healthy & self._between_rounds & (self._rounds > 0)
-        ).tolist():
+        resumable = self.healthy & self._between_rounds & (self._rounds > 0)
+        for lane in np.flatnonzero(resumable).tolist():
             states = {name: part.state(lane) for name, part in self._parts().items()}
             states["stack"] = {"marks": self._marks[lane]}
             checkpoint.write_checkpoint(self.runs[lane].folder, states)
@@ -147,7 +147,7 @@ class Stack:
                 why, diverged = self.player.envs.faults[lane], bool(self._diverged[lane])
                 run.end("failed", tables, error=why, diverged=diverged, **totals)
             if run.is_settled:
-                (run.folder / checkpoint.NAME).unlink(missing_ok=True)
+                checkpoint.remove_checkpoint(run.folder)
 
     def _parts(self) -> dict[str, Any]:
         return {
