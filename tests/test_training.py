@@ -20,7 +20,7 @@ from trunclab.training.cell import Cell
         "train.rounds=40",
         "algo=d3qn train.rounds=30 train.optimizer=adam train.grad_clip=1 algo.hidden=[33,7]",
         "env=acrobot replay=prioritized env.time_limit=30 train.tau=0.1 train.target_every=1",
-        "env=two_goals algo=dueling truncation_mode=time_aware train.batch_size=17",
+        "env=two_goals algo=dueling truncation_mode=time_aware train.batch_size=17 eval.every=1",
         "env=mountaincar algo=d3qn algo.hidden=[33,10] train.batch_size=50",
         "env=minatar algo=ddqn",
         "env=gym env.factory=toy_envs:GlobalRandom env.time_limit=30 train.rounds=40",

@@ -34,11 +34,12 @@ def sum_columns(x: Array, out: Array) -> None:
 
 @njit(cache=True)
 def sum_rows(x: Array, scale: float, out: Array) -> None:
-    for i in range(len(x)):
-        total = 0.0
-        for j in range(x.shape[1]):
-            total += x[i, j]
-        out[i] = total * scale
+    for seed in range(len(x)):
+        for i in range(x.shape[1]):
+            total = 0.0
+            for j in range(x.shape[2]):
+                total += x[seed, i, j]
+            out[seed, i] = total * scale
 
 
 @njit(cache=True)

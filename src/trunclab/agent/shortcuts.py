@@ -4,7 +4,8 @@ At our sizes a torch kernel spends some 5 microseconds getting ready and less th
 NumPy and Numba spend one. Each shortcut computes just what its kernel does and knows nothing of
 networks or gradients. Whatever has no shortcut is replayed by torch itself.
 
-No choice here depends on the number of seeds, so a seed rounds the same alone and in a group.
+A seed must round the same alone and in a group. So a shortcut that adds numbers up is never chosen
+by the number of seeds, nor by whether a tensor is dense, which for a slice depends on that number.
 """
 
 from collections.abc import Callable, Sequence
@@ -72,17 +73,19 @@ def _relu_backward(out: Tensor, gradient: Tensor, x: Tensor, threshold: float) -
 
 
 def _sum(out: Tensor, x: Tensor, dim: Any, keepdim: bool = False, dtype: Any = None) -> Calls:
-    if x.ndim != 3 or x.dtype != out.dtype or not (x.is_contiguous() and out.is_contiguous()):
+    if x.ndim != 3 or x.dtype != out.dtype or dim not in ([1], [2]):
         return None
+    totals = (out.squeeze(dim[0]) if keepdim else out).numpy()
     if dim == [1]:
-        return [partial(kernels.sum_columns, x.numpy(), out.view(len(x), -1).numpy())]
-    return [partial(kernels.sum_rows, _rows(x), 1.0, _flat(out))] if dim == [2] else None
+        return [partial(kernels.sum_columns, x.numpy(), totals)]
+    return [partial(kernels.sum_rows, x.numpy(), 1.0, totals)]
 
 
 def _mean(out: Tensor, x: Tensor, dim: Any, keepdim: bool = False, dtype: Any = None) -> Calls:
-    if x.dtype != out.dtype or dim != [x.ndim - 1] or not (_are_dense(x) and _are_dense(out)):
+    if x.ndim != 3 or x.dtype != out.dtype or dim != [2]:
         return None
-    return [partial(kernels.sum_rows, _rows(x), 1 / x.shape[-1], _flat(out))]
+    totals = (out.squeeze(2) if keepdim else out).numpy()
+    return [partial(kernels.sum_rows, x.numpy(), 1 / x.shape[2], totals)]
 
 
 def _max(result: tuple[Tensor, Tensor], x: Tensor, dim: int, keepdim: bool = False) -> Calls:
@@ -112,14 +115,10 @@ def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Calls:
 def _baddbmm(out: Tensor, bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Calls:
     if scales:
         return None
-    is_layer = (
-        bias.shape == (len(out), 1, out.shape[2]) and _are_dense(bias[0]) and _are_dense(right[0])
+    is_layer = bias.shape == (len(out), 1, out.shape[2]) and all(
+        map(_are_dense, (bias[0], right[0]))
     )
-    if (
-        is_layer
-        and (left.shape[1] == 1 or left.shape[2] <= NARROW)
-        and all(map(_are_dense, (left, out)))
-    ):
+    if is_layer and (left.shape[1] == 1 or left.shape[2] <= NARROW):
         memory = (_memory(bias), bias.stride(0), _memory(right), right.stride(0))
         return [partial(kernels.linear, left.numpy(), *memory, out.numpy())]
     return _bmm(out, left, right, bias)
