@@ -29,6 +29,7 @@ AGAINST_BASELINE = {
 # The work of `per_step` is nearly all updates, which is where these features cost.
 FEATURES = {
     "plain": "",
+    "plain, in one process": "hydra.launcher.n_jobs=1",
     "n-step": "train.n_step=5",
     "prioritized": "replay=prioritized",
     "soft target": "train.tau=0.05 train.target_every=1",
