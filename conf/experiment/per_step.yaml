@@ -1,6 +1,6 @@
 # @package _global_
-# The post read literally: 8 updates after every environment step. Its schedules keep their
-# lengths in episodes of about 160 and 100 steps, as the default protocol has them.
+# The post read literally: 8 updates after every environment step. The default protocol takes about
+# 80,000 steps, of which about 20,000 come while epsilon falls; these schedules match that.
 train:
   rounds: 80000
   collect: 1
