@@ -24,8 +24,7 @@ class Architecture:
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         convolutions, inputs = _trunk(config, spaces)
-        limit = config.env.time_limit
-        clock_limit = limit if config.mode.sees_clock and isinstance(limit, int) else None
+        clock_limit = config.env.step_limit if config.mode.sees_clock else None
         outputs = spaces.actions + config.algo.dueling
         widths = (inputs + bool(clock_limit), *config.algo.hidden, outputs)
         return cls(spaces, convolutions, widths, config.algo.dueling, clock_limit)

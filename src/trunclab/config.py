@@ -98,6 +98,11 @@ class Env:
     def name(self) -> str:
         return str(self.id or self.factory)
 
+    @property
+    def step_limit(self) -> int | None:
+        """`time_limit`, if it is a number."""
+        return self.time_limit if isinstance(self.time_limit, int) else None
+
 
 @dataclass(frozen=True, config=STRICT)
 class Reward:

@@ -25,20 +25,21 @@ class Study(NamedTuple):
 
 def load_study(out: str | Path) -> Study:
     """A run with a damaged file gets the status `damaged`, and a warning names the file."""
-    runs, tables = load_tables(out, ["episodes"])
-    for error in runs.error[runs.status == "damaged"]:
-        warnings.warn(error, stacklevel=2)
-    return Study(runs, tables["episodes"])
+    return Study(*_load_and_warn(out, "episodes"))
 
 
 def load_table(out: str | Path, name: str) -> pd.DataFrame:
     """Every run's `training`, `evaluations` or `values` table."""
     if name not in TABLES:
         raise TrunclabError(f"there is no table {name}; the tables are {', '.join(TABLES)}")
+    return _load_and_warn(out, name)[1]
+
+
+def _load_and_warn(out: str | Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     runs, tables = load_tables(out, [name])
     for error in runs.error[runs.status == "damaged"]:
-        warnings.warn(error, stacklevel=2)
-    return tables[name]
+        warnings.warn(error, stacklevel=3)
+    return runs, tables[name]
 
 
 def load_tables(out: str | Path, names: list[str]) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:

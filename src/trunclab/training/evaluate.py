@@ -33,7 +33,7 @@ class Evaluator:
     ) -> None:
         self.config, self.network, self.control = config, network, control
         self.fail, self.note = fail, note
-        self.limit = config.env.time_limit if isinstance(config.env.time_limit, int) else None
+        self.limit = config.env.step_limit
         self.exact = ExactValues.of(config)
 
     def evaluate(self, lanes: Array) -> Array:

@@ -21,10 +21,9 @@ class ExactValues:
     def __init__(self, config: Config, table: Table) -> None:
         self.config, self.table = config, table
         self.states = table.reachable()
-        limit = config.env.time_limit if isinstance(config.env.time_limit, int) else None
         self.within_limit, self.unlimited = (
             table.solve(config.train.gamma, steps).max(axis=1)[self.states]
-            for steps in (limit, None)
+            for steps in (config.env.step_limit, None)
         )
 
     @classmethod

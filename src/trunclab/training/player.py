@@ -83,7 +83,7 @@ class Player:
         self.episode = np.zeros(lanes, np.int64)
         self._started = np.zeros(lanes, bool)
         self._control = control
-        self._limit = config.env.time_limit if isinstance(config.env.time_limit, int) else 0
+        self._limit = config.env.step_limit or 0
         self._start_keys = stream_keys(config.seeds, starts)
         self._exploration_keys = stream_keys(config.seeds, Stream.EXPLORATION)
 
