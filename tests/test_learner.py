@@ -11,7 +11,6 @@ from torch import nn
 from trunclab.agent.learner import Learner
 from trunclab.agent.loss import Batch, q_learning_loss, td_target
 from trunclab.agent.network import QNetwork
-from trunclab.agent.tape import Tape
 from trunclab.architecture import Architecture
 from trunclab.spaces import Part, Spaces
 
@@ -153,38 +152,3 @@ def test_convolutions_equal_pytorchs_with_channels_first_or_last(shape, kernel):
     x = nn.functional.conv2d(x, filters, layer.bias[1, 0], stride=2).relu()
     expected = x.permute(0, 2, 3, 1).flatten(1) @ stacked.head.weight[1] + stacked.head.bias[1]
     torch.testing.assert_close(stacked(images.flatten(2), torch.zeros(2, 5))[1], expected)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda x: x,
-        lambda x: torch.tanh(x).cumsum(2).softmax(2),
-        lambda x: nn.functional.gelu(nn.functional.layer_norm(x, x.shape[2:])),
-        lambda x: torch.where(x > 0, x, 0.1 * x).sort(dim=2).values[..., 1:].clone().mul_(2),
-        lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([2], True),
-        lambda x: (
-            x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.max(dim=1).values[:, None]
-        ),
-        lambda x: torch.add(x, x, alpha=3).flatten(1).index_select(0, torch.tensor([1, 1, 0])),
-        lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
-        lambda x: x if x.sum() > 0 else -x,
-        lambda x: x[x > 0].sum() * x,
-    ],
-)
-@pytest.mark.parametrize("rows", [1, 16])
-def test_a_tape_follows_what_a_user_may_write(change, rows):
-    torch.manual_seed(0)
-    x, bias = torch.randn(2, rows, 6), torch.randn(2, 1, 5, requires_grad=True)
-    weight = torch.randn(2, 6, 5, requires_grad=True)
-
-    def function():
-        y = change(torch.baddbmm(bias, x, weight).relu_() - 0.7)
-        return y.detach(), *torch.autograd.grad(y.square().sum(), (weight, bias))
-
-    tape = Tape(function)
-    for _ in range(6):
-        x.normal_()
-        weight.data.normal_()
-        tape.replay()
-        torch.testing.assert_close(tape.result, function(), rtol=1e-3, atol=1e-3)

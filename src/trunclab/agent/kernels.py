@@ -23,6 +23,14 @@ def where_positive(x: Array, values: Array, out: Array) -> None:
 
 
 @njit(cache=True)
+def add_transposed(x: Array, transposed: Array, out: Array) -> None:
+    for seed in range(len(x)):
+        for j in range(x.shape[2]):
+            for i in range(x.shape[1]):
+                out[seed, i, j] = x[seed, i, j] + transposed[seed, j, i]
+
+
+@njit(cache=True)
 def sum_columns(x: Array, out: Array) -> None:
     for seed in range(len(x)):
         total = out[seed]
@@ -80,33 +88,27 @@ def take_rows(x: Array, index: Array, out: Array) -> None:
 def linear(
     x: Array, biases: Array, bias_stride: int, weights: Array, weight_stride: int, out: Array
 ) -> None:
-    """x @ weight + bias for each seed. It beats BLAS on a single row, or on few inputs."""
-    inputs, outputs = x.shape[2], out.shape[2]
-    used = np.arange(inputs)
+    """x @ weight + bias for one row a seed, as in acting. ReLU leaves half of x at zero to skip."""
+    inputs, outputs = x.shape[1], out.shape[1]
+    used = np.empty(inputs, np.int64)
     for seed in range(len(x)):
         weight = weights[seed * weight_stride :][: inputs * outputs].reshape(inputs, outputs)
         bias = biases[seed * bias_stride :]
-        for r in range(x.shape[1]):
-            count = inputs
-            if x.shape[1] == 1:  # ReLU leaves about half of the inputs at zero
-                count = 0
-                for i in range(inputs):
-                    used[count] = i
-                    count += x[seed, r, i] != 0
+        count = 0
+        for i in range(inputs):
+            used[count] = i
+            count += x[seed, i] != 0
+        for j in range(outputs):
+            out[seed, j] = bias[j]
+        for n in range(0, count - 3, 4):
+            a, b, c, d = used[n], used[n + 1], used[n + 2], used[n + 3]
+            xa, xb, xc, xd = x[seed, a], x[seed, b], x[seed, c], x[seed, d]
             for j in range(outputs):
-                out[seed, r, j] = bias[j]
-            for n in range(0, count - 3, 4):
-                a, b, c, d = used[n], used[n + 1], used[n + 2], used[n + 3]
-                xa, xb, xc, xd = x[seed, r, a], x[seed, r, b], x[seed, r, c], x[seed, r, d]
-                for j in range(outputs):
-                    out[seed, r, j] += (
-                        xa * weight[a, j]
-                        + xb * weight[b, j]
-                        + xc * weight[c, j]
-                        + xd * weight[d, j]
-                    )
-            for n in range(count - count % 4, count):
-                a = used[n]
-                xa = x[seed, r, a]
-                for j in range(outputs):
-                    out[seed, r, j] += xa * weight[a, j]
+                out[seed, j] += (
+                    xa * weight[a, j] + xb * weight[b, j] + xc * weight[c, j] + xd * weight[d, j]
+                )
+        for n in range(count - count % 4, count):
+            a = used[n]
+            xa = x[seed, a]
+            for j in range(outputs):
+                out[seed, j] += xa * weight[a, j]

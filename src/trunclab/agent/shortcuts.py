@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from trunclab.agent import kernels
+from trunclab.agent.product import COLUMNS, LONGEST, product
 
 Call = Callable[[], Any]
 Calls = list[Call] | None  # None: no shortcut fits
 aten = torch.ops.aten
-NARROW = 8
 ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
 
 
@@ -115,38 +115,42 @@ def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Calls:
 def _baddbmm(out: Tensor, bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Calls:
     if scales:
         return None
-    is_layer = bias.shape == (len(out), 1, out.shape[2]) and all(
-        map(_are_dense, (bias[0], right[0]))
-    )
-    if is_layer and (left.shape[1] == 1 or left.shape[2] <= NARROW):
+    if left.shape[1] == 1 and bias.shape == out.shape and all(map(_are_dense, (bias[0], right[0]))):
         memory = (_memory(bias), bias.stride(0), _memory(right), right.stride(0))
-        return [partial(kernels.linear, left.numpy(), *memory, out.numpy())]
+        return [partial(kernels.linear, left[:, 0].numpy(), *memory, out[:, 0].numpy())]
     return _bmm(out, left, right, bias)
 
 
 def _bmm(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> Calls:
-    seeds, rows, columns = out.shape
-    if any(each[0].numel() % ALIGNMENT for each in (left, right, out)):
-        # BLAS rounds by where a matrix lies in memory, so give every seed the same alignment.
-        padded = [torch.zeros(seeds, aligned(rows), n) for n in (columns, left.shape[2])]
-        spaced = torch.zeros(seeds, aligned(right[0].numel()))[:, : right[0].numel()]
-        result, operands = padded[0][:, :rows], (padded[1], spaced.view(right.shape))
-        return [
-            partial(padded[1][:, :rows].copy_, left),
-            partial(operands[1].copy_, right),
-            partial(torch.bmm, *operands, out=padded[0]),
-            partial(torch.add, result, *bias, out=out) if bias else partial(out.copy_, result),
-        ]
-    if not columns < NARROW <= rows:
+    _, rows, columns = out.shape
+    start = (bias[0] if bias else torch.zeros(columns)).expand_as(out)
+    if max(rows, columns, left.shape[2]) <= LONGEST:
+        if columns % COLUMNS == 0 and start.stride(2) == out.stride(2) == 1:
+            return [partial(product, left.numpy(), right.numpy(), start.numpy(), out.numpy())]
+        if rows % COLUMNS == 0:  # a Q-head has few columns, but its transpose has many
+            flipped = torch.empty(out.mT.shape)
+            operands = (right.mT, left.mT, torch.zeros(rows).expand_as(flipped), flipped)
+            return [
+                partial(product, *(each.numpy() for each in operands)),
+                partial(kernels.add_transposed, start.numpy(), flipped.numpy(), out.numpy()),
+            ]
+    return _blas_product(out, left, right, *bias)
+
+
+def _blas_product(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> Calls:
+    if not any(each[0].numel() % ALIGNMENT for each in (left, right, out)):
         return [partial(torch.baddbmm if bias else torch.bmm, *bias, left, right, out=out)]
-    # With few columns, as in a Q-head, BLAS is four times faster in another memory layout.
-    if bias:
-        by_column = torch.empty(right.mT.shape).mT
-        product = partial(torch.baddbmm, bias[0], left, by_column, out=out)
-        return [partial(by_column.numpy().__setitem__, ..., right.numpy()), product]
-    flipped = torch.empty(out.mT.shape)
-    product = partial(torch.bmm, right.mT, left.mT, out=flipped)
-    return [product, partial(out.numpy().__setitem__, ..., flipped.mT.numpy())]
+    # BLAS rounds by where a matrix lies in memory, so give every seed the same alignment.
+    seeds, rows, columns = out.shape
+    padded = [torch.zeros(seeds, aligned(rows), n) for n in (columns, left.shape[2])]
+    spaced = torch.zeros(seeds, aligned(right[0].numel()))[:, : right[0].numel()]
+    result, operands = padded[0][:, :rows], (padded[1], spaced.view(right.shape))
+    return [
+        partial(padded[1][:, :rows].copy_, left),
+        partial(operands[1].copy_, right),
+        partial(torch.bmm, *operands, out=padded[0]),
+        partial(torch.add, result, *bias, out=out) if bias else partial(out.copy_, result),
+    ]
 
 
 SHORTCUTS: dict[Any, Callable[..., Calls]] = {
