@@ -74,16 +74,6 @@ def add_at(x: Array, index: Array, values: Array, out: Array) -> None:
         out[i, index[i]] += values[i]
 
 
-@njit(cache=True)
-def take_rows(x: Array, index: Array, out: Array) -> None:
-    for i in range(len(index)):
-        row = index[i]
-        if not 0 <= row < len(x):
-            raise IndexError("index_select: an index is out of range")
-        for j in range(x.shape[1]):
-            out[i, j] = x[row, j]
-
-
 @njit(cache=True, fastmath={"contract"})
 def linear(
     x: Array, biases: Array, bias_stride: int, weights: Array, weight_stride: int, out: Array

@@ -191,7 +191,7 @@ def _sample(
 ) -> None:  # fmt: skip
     capacity, size, stack = transitions.shape[1], slots.shape[1], frame_rows.shape[3]
     t, next_t, reward, discount, weight = numbers
-    uniforms, frames = np.empty(size), np.empty(size, np.int64)
+    uniforms, frames, endings = np.empty(size), np.empty(size, np.int64), np.empty(size, np.uint8)
     for lane in range(len(learning)):
         if not learning[lane]:
             continue
@@ -206,8 +206,10 @@ def _sample(
                 slots[lane, i] = (
                     count.oldest + int(uniforms[i] * (count.added - count.oldest))
                 ) % capacity
-        for i in range(size):  # a loop of its own, so that the cache misses overlap
-            frames[i] = stored[slots[lane, i]].frame
+        # A short loop over each record's first and last field, so that the cache misses overlap.
+        for i in range(size):
+            drawn = stored[slots[lane, i]]
+            frames[i], endings[i] = drawn.frame, drawn.ending
 
         for i in range(size):
             slot = slots[lane, i]
@@ -222,7 +224,7 @@ def _sample(
                 scale *= gamma
             t[lane, i], next_t[lane, i], actions[lane, i] = first.t, last.t + 1, first.action
             reward[lane, i], discount[lane, i] = total, scale * bootstraps[last.ending]
-            count.timeouts_drawn += is_timeout[first.ending]
+            count.timeouts_drawn += is_timeout[endings[i]]
             for place in range(stack):  # before an episode's start, its first frame repeats
                 age = stack - 1 - place
                 frame_rows[0, lane, i, place] = lane * ring + (frames[i] - min(age, first.t)) % ring

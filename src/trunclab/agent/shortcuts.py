@@ -109,7 +109,7 @@ def _scatter_add(out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor
 def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Calls:
     if dim or x.ndim != 2 or not all(map(_are_dense, (x, index, out))):
         return None
-    return [partial(kernels.take_rows, x.numpy(), _flat(index), out.numpy())]
+    return [partial(x.numpy().take, _flat(index), 0, out.numpy())]
 
 
 def _baddbmm(out: Tensor, bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Calls:
