@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from trunclab.agent.product import LONGEST
 from trunclab.agent.tape import Tape
 
 
@@ -55,13 +56,17 @@ def laid_out(layout, seeds, rows, columns):
     ]
 
 
-SIDES = st.sampled_from([1, 2, 3, 7, 8, 16, 20, 48, 64, 128, 272])
+SIDES = st.sampled_from([1, 2, 3, 7, 8, 16, 20, 48, 64, 128])
+# In the second kind one side is long enough for BLAS.
+SHAPES = st.tuples(SIDES, SIDES, SIDES) | st.tuples(
+    st.sampled_from([LONGEST + 1, LONGEST + 16]), SIDES, SIDES
+).flatmap(st.permutations)
 LAYOUTS = st.sampled_from(["dense", "transposed", "slice", "strided"])
 BIASES = st.sampled_from([None, "row", "column", "full"])
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(st.tuples(SIDES, SIDES, SIDES), st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), BIASES)
+@given(SHAPES, st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), BIASES)
 def test_replayed_products_equal_integer_arithmetic_in_every_shape_and_layout(sides, layouts, bias):
     torch.manual_seed(0)
     rows, inner, columns = sides
@@ -76,10 +81,11 @@ def test_replayed_products_equal_integer_arithmetic_in_every_shape_and_layout(si
     assert torch.equal(tape.result.long(), left.long() @ right.long() + bool(bias) * start.long())
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
-@given(SIDES, SIDES, SIDES, st.booleans())
-def test_a_replayed_product_rounds_the_same_alone_and_in_a_stack(rows, inner, columns, transposed):
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(SHAPES, st.booleans())
+def test_a_replayed_product_rounds_the_same_alone_and_in_a_stack(sides, transposed):
     torch.manual_seed(0)
+    rows, inner, columns = sides
     left, bias = torch.randn(3, rows, inner), torch.randn(3, 1, columns)
     right = torch.randn(3, columns, inner).mT if transposed else torch.randn(3, inner, columns)
 

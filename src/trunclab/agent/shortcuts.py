@@ -25,8 +25,8 @@ aten = torch.ops.aten
 ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, multiple: int = ALIGNMENT) -> int:
+    return -(-size // multiple) * multiple
 
 
 def shortcut(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Calls:
@@ -122,19 +122,30 @@ def _baddbmm(out: Tensor, bias: Tensor, left: Tensor, right: Tensor, **scales: f
 
 
 def _bmm(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> Calls:
-    _, rows, columns = out.shape
+    (seeds, rows, columns), inner = out.shape, left.shape[2]
+    # BLAS is slow on thin products, and rounds a lone one otherwise than a stack of them.
+    if max(rows, inner, columns) > LONGEST and min(rows, inner, columns) >= COLUMNS:
+        return _blas_product(out, left, right, *bias)
     start = (bias[0] if bias else torch.zeros(columns)).expand_as(out)
-    if max(rows, columns, left.shape[2]) <= LONGEST:
-        if columns % COLUMNS == 0 and start.stride(2) == out.stride(2) == 1:
-            return [partial(product, left.numpy(), right.numpy(), start.numpy(), out.numpy())]
-        if rows % COLUMNS == 0:  # a Q-head has few columns, but its transpose has many
-            flipped = torch.empty(out.mT.shape)
-            operands = (right.mT, left.mT, torch.zeros(rows).expand_as(flipped), flipped)
-            return [
-                partial(product, *(each.numpy() for each in operands)),
-                partial(kernels.add_transposed, start.numpy(), flipped.numpy(), out.numpy()),
-            ]
-    return _blas_product(out, left, right, *bias)
+    if columns % COLUMNS == 0 and start.stride(2) == out.stride(2) == 1:
+        return [_product(out, left, right, start)]
+    if columns < COLUMNS and rows % COLUMNS == 0:  # a Q-head: its transpose has columns enough
+        flipped = torch.empty(seeds, columns, rows)
+        return [
+            _product(flipped, right.mT, left.mT, torch.zeros(rows)),
+            partial(kernels.add_transposed, start.numpy(), flipped.numpy(), out.numpy()),
+        ]
+    width = aligned(columns, COLUMNS)
+    wider, result = torch.zeros(seeds, inner, width), torch.empty(seeds, rows, width)
+    return [
+        partial(wider[..., :columns].numpy().__setitem__, ..., right.numpy()),
+        _product(result, left, wider, torch.zeros(width)),
+        partial(np.add, start.numpy(), result[..., :columns].numpy(), out.numpy()),
+    ]
+
+
+def _product(out: Tensor, left: Tensor, right: Tensor, start: Tensor) -> Call:
+    return partial(product, left.numpy(), right.numpy(), start.expand_as(out).numpy(), out.numpy())
 
 
 def _blas_product(out: Tensor, left: Tensor, right: Tensor, *bias: Tensor) -> Calls:
