@@ -66,7 +66,9 @@ def resolve(key: str, name: str) -> Any:
 
 
 def explain(error: Exception) -> str:
-    """One line on an error from third-party code, with the extra to install if that is the cure."""
+    """Our own message, or one line on another's error, with the extra that would cure it."""
+    if isinstance(error, TrunclabError):
+        return str(error)
     if isinstance(error, ImportError | gym.error.DependencyNotInstalled):
         for module, extra in EXTRAS.items():
             if module in str(error).lower():

@@ -58,10 +58,9 @@ def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
                 train_stack(stack, control)
             stack.store()
     except Exception as error:
-        is_ours = isinstance(error, TrunclabError)
         for run in runs:
             if run.record.get("status") == "running":
-                run.crash(str(error) if is_ours else explain(error), traceback.format_exc())
+                run.crash(explain(error), traceback.format_exc())
         raise
 
 

@@ -126,8 +126,7 @@ def _launch_apart(
         results = [error]
     for (cell, seeds), result in zip(jobs, results, strict=True):
         if isinstance(result, Exception):
-            why = str(result) if isinstance(result, TrunclabError) else explain(result)
-            errors |= {(cell.name, seed): why for seed in seeds}
+            errors |= {(cell.name, seed): explain(result) for seed in seeds}
 
 
 def _failures(wanted: Sequence[Job], out: Path, errors: dict[tuple[str, int], str]) -> list[str]:
