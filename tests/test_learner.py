@@ -1,6 +1,7 @@
 """The stacked, taped update against plain PyTorch and against arithmetic by hand."""
 
 import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -104,6 +105,16 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
                 torch.testing.assert_close(
                     Plain(stacked, lane).state_dict(), plain[lane].state_dict()
                 )
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_updates_are_replayed_without_running_python(algo):
+    settings = config(algo=algo, seeds=SEEDS, train={"batch_size": SIZE, "grad_clip": 1.0})
+    batch = Mock(return_value=random_batch())
+    learner = Learner(settings, Architecture.of(settings, box_spaces(WIDTH, ACTIONS)), batch)
+    learner.begin_round(np.ones(SEEDS, bool), 0.1)
+    learner.update()
+    assert batch.call_count == 1
 
 
 def test_double_target_values_the_selectors_choice():

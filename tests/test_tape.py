@@ -1,5 +1,6 @@
 """Replayed kernels against torch itself and against exact arithmetic."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -25,6 +26,15 @@ from trunclab.agent.tape import Tape
         lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x[x > 0].sum() * x,
+        lambda x: torch.tensor(1.0).add_(x.mean()) * x,
+        lambda x: torch.from_numpy(x.detach().numpy() + 1) * x,
+        lambda x: torch.from_numpy(np.cos(np.asarray(x.detach()))) * x,
+        lambda x: torch.tensor(x.tolist()) * x,
+        lambda x: nn.functional.rrelu(x),
+        lambda x: nn.functional.huber_loss(x, 2 * x) * x,
+        lambda x: nn.functional.binary_cross_entropy(x.sigmoid(), x.detach().sigmoid() ** 2) * x,
+        lambda x: x.masked_fill(x < 0, -torch.inf).relu_(),
+        lambda x: torch.autograd.grad((x.abs() * x.relu()).sum(), x, create_graph=True)[0],
     ],
 )
 @pytest.mark.parametrize("rows", [1, 16])
@@ -96,3 +106,16 @@ def test_a_replayed_product_rounds_the_same_alone_and_in_a_stack(sides, transpos
 
     alone = replayed(*(each[2:].clone() for each in (bias, left, right)))
     assert torch.equal(alone, replayed(bias, left, right)[2:])
+
+
+def test_a_tape_follows_an_array_without_running_python_again():
+    array, runs = np.zeros(3, np.float32), []
+
+    def function():
+        runs.append(1)
+        return torch.from_numpy(array) + torch.tensor([1.0, 2.0, 3.0])
+
+    tape = Tape(function)
+    array[:] = 10
+    tape.replay()
+    assert (tape.result.tolist(), len(runs)) == ([11, 12, 13], 1)

@@ -12,7 +12,7 @@ Array = NDArray[Any]
 @njit(cache=True)
 def relu(x: Array) -> None:
     for i in range(len(x)):
-        x[i] *= np.float32(x[i] > 0)  # without a branch, and NaN stays NaN
+        x[i] = np.maximum(x[i], np.float32(0))  # without a branch, and NaN stays NaN
 
 
 @njit(cache=True)
