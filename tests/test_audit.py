@@ -34,6 +34,7 @@ def check(monkeypatch, capsys):
         "toy_envs:Walk-v0",
         "MountainCar-v0 env.wrappers=[toy_envs:Skip]",
         "FrozenLake-v1 +env.kwargs.is_slippery=false",
+        "env.factory=toy_envs:InnerLimit env.time_limit=20",  # as the audit itself advises
         "env.factory=toy_envs:NoisyReward env.time_limit=40",
         "env.factory=toy_envs:Counter env.kwargs.terminate_at=9",  # the clock is in plain sight
     ],
@@ -52,7 +53,7 @@ def test_sound_tasks_pass(check, arguments):
         ("Disguised env.time_limit=100", "A timeout is reported as termination"),
         ("double_limit", "Nested limits"),
         ("InnerLimit env.time_limit=50", "Nested limits"),
-        ("InnerLimit env.time_limit=20", "Nested limits"),
+        ("registered_inner_limit", "Nested limits"),
         ("NeverEnds", "A missing limit"),
         ("BothFlags env.time_limit=50", "Both flags"),
         ("ClockReward env.time_limit=50", "Rewards depend on a hidden clock"),

@@ -204,6 +204,10 @@ def double_limit():
     return gym.wrappers.TimeLimit(gym.wrappers.TimeLimit(Walk(), 20), 50)
 
 
+def registered_inner_limit():
+    return gym.wrappers.TimeLimit(InnerLimit(), 20)
+
+
 def limited_counter():
     return gym.wrappers.TimeLimit(Counter(), 3)
 

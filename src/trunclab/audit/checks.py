@@ -134,7 +134,10 @@ def _nested_limits(
     if len(early) == 1 and early.total() > 1:
         inner = next(iter(early))
         text = f"Nested limits: it truncates by itself at step {inner}, inside a limit of {limit}."
-        yield Finding("fault", f"{text} {advice}")
+        if inner == settings.time_limit:  # the user has told us of it, as time_aware needs
+            yield Finding("note", "It truncates by itself too, so a higher limit has no effect.")
+        else:
+            yield Finding("fault", f"{text} {advice}")
     elif early:
         yield Finding(
             "note", "It also truncates by itself, at steps that time_aware cannot foresee."
