@@ -24,7 +24,11 @@ OPTIONS = [
 def test_every_option_composes_the_same_with_and_without_hydra(option):
     with initialize_config_dir(str(CONF), version_base="1.3"):
         composed = from_omegaconf(compose("config", [option]))
-    assert composed == trunclab.make_config(option)
+    if option in ("experiment=ablation", "experiment=search"):
+        with pytest.raises(trunclab.TrunclabError, match="is a sweep"):
+            trunclab.make_config(option)
+    else:
+        assert composed == trunclab.make_config(option)
     assert Cell.checked(composed).name.count("-") == 3
 
 
@@ -83,6 +87,7 @@ def cli(monkeypatch, capsys, tmp_path):
     [
         ("train.lrr=1", "train.lrr is not a setting"),
         ("+train.lrr=1", "train.lrr is not a setting"),
+        ("env.kwargs.is_slippery=false", "write +env.kwargs.is_slippery"),
         ("algo=dqm", "the options are d3qn, ddqn, dqn, dueling"),
         ("train.lr=-1", "train.lr=-1: must be greater than 0"),
         ("train.lr=nan", "train.lr=nan: must be a finite number"),

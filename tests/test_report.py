@@ -142,6 +142,25 @@ def test_without_timeouts_the_modes_were_the_same_experiment(tmp_path, no_figure
     assert set(table(tmp_path, "comparisons").difference) == {0}
 
 
+def test_agents_that_never_learned_are_not_called_equivalent(tmp_path, no_figures):
+    short = ("env.time_limit=15", "train.warmup=500", "seeds=12")
+    trunclab.train([config(*short, truncation=switch) for switch in ("on", "off")], tmp_path)
+    assert "No answer: no update ran" in write_report(tmp_path)
+    assert set(table(tmp_path, "comparisons").verdict) == {"no answer: no update ran"}
+
+
+def test_a_task_is_labelled_by_its_id_or_its_factory(tmp_path, no_figures):
+    trunclab.train([config(), toy("Walk")], tmp_path)
+    write_report(tmp_path)
+    labels = set(table(tmp_path, "summary").setting)
+    assert labels == {"env.id=CartPole-v1", "env.factory=toy_envs:Walk"}
+
+
+def test_loading_settings_from_a_folder_that_is_no_run_says_so(study):
+    with pytest.raises(trunclab.TrunclabError, match="is not a run"):
+        trunclab.load_config(study)
+
+
 def test_one_seed_gives_no_verdict(tmp_path):
     trunclab.train(
         [config("env=two_goals", "seeds=1", "eval.every=4", truncation=s) for s in ("on", "off")],

@@ -36,6 +36,10 @@ def make_config(*overrides: str, **values: Any) -> Config:
     for group in reversed(list(defaults)):  # a later group's file may choose an earlier group's
         if name := chosen.get(group, defaults[group]):
             files.insert(0, _option(group, name))
+            if OmegaConf.select(files[0], "hydra.sweeper.params"):
+                raise TrunclabError(
+                    f"{group}={name} is a sweep; make a config for each of its cells"
+                )
             for entry in files[0].pop("defaults", []):
                 defaults |= {key.removeprefix("override /"): value for key, value in entry.items()}
     try:
@@ -49,8 +53,11 @@ def make_config(*overrides: str, **values: Any) -> Config:
 
 def load_config(run_dir: str | Path) -> Config:
     """The settings of a stored run."""
+    path = Path(run_dir) / "config.yaml"
+    if not path.is_file():
+        raise TrunclabError(f"{run_dir} is not a run; name a folder like <out>/<cell>/seed_0")
     # Plain YAML: a stored value is data, and `${...}` in it is not resolved.
-    stored = yaml.safe_load((Path(run_dir) / "config.yaml").read_bytes())
+    stored = yaml.safe_load(path.read_bytes())
     base = yaml.safe_load((CONF / "config.yaml").read_bytes())
     return Config.from_dict({key: base[key] for key in LOGISTICS} | stored)
 

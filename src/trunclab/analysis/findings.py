@@ -8,7 +8,7 @@ import pandas as pd
 
 from trunclab.analysis.metrics import METRICS
 from trunclab.analysis.settings import ALGORITHMS, Setting
-from trunclab.analysis.tables import ALL_DIVERGED, SAME_EXPERIMENT, pairs
+from trunclab.analysis.tables import ALL_DIVERGED, NO_UPDATES, SAME_EXPERIMENT, pairs
 
 # Each claim's heading, and how to say that a mode did better or worse on it.
 CLAIMS = {
@@ -16,6 +16,11 @@ CLAIMS = {
     "speed": ("Learning speed", "learns faster", "learns more slowly"),
     "performance": ("Final performance", "ends better", "ends worse"),
     "values": ("Value bias", "is more optimistic", "is more pessimistic"),
+}
+UNANSWERED = {
+    ALL_DIVERGED: "every run diverged; try a lower train.lr",
+    NO_UPDATES: "no update ran, so nothing was learned; try more train.rounds",
+    SAME_EXPERIMENT: "no episode timed out, so the modes were the same experiment",
 }
 
 
@@ -28,10 +33,8 @@ def answers(comparisons: pd.DataFrame) -> list[Answer]:
     found = []
     for (setting, a, b), rows in comparisons.groupby(["setting", "a", "b"], sort=False):
         title = f"{a} against {b}" + (f" ({setting})" if setting else "")
-        if (rows.verdict == ALL_DIVERGED).all():
-            lines = [("No answer", "every run diverged; try a lower train.lr.")]
-        elif (rows.verdict == SAME_EXPERIMENT).all():
-            lines = [("No answer", "no episode timed out, so the modes were the same experiment.")]
+        if why := _why_unanswered(rows):
+            lines = [("No answer", f"{why}.")]
         else:
             lines = [
                 (words[0], _sentence(a, own, words[1:]))
@@ -40,6 +43,10 @@ def answers(comparisons: pd.DataFrame) -> list[Answer]:
             ]
         found.append(Answer(title, lines))
     return found
+
+
+def _why_unanswered(rows: pd.DataFrame) -> str | None:
+    return UNANSWERED.get(rows.verdict.iloc[0]) if rows.verdict.nunique() == 1 else None
 
 
 def _sentence(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
@@ -53,10 +60,8 @@ def _sentence(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
 
 def _finding(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
     """One algorithm's verdicts on the metrics of one claim, in a phrase."""
-    if (rows.verdict == SAME_EXPERIMENT).all():
-        return "the same experiment, as no episode timed out"
-    if (rows.verdict == ALL_DIVERGED).all():
-        return "no answer, as every run diverged"
+    if why := _why_unanswered(rows):
+        return f"no answer, as {why.partition(';')[0]}"
     found = rows[rows.verdict.isin(["higher", "lower"])]
     is_good = {
         (row.difference > 0) == (METRICS[row.metric].better >= 0) for row in found.itertuples()
@@ -139,7 +144,7 @@ def _without_curves(setting: Setting) -> Iterator[str]:
         if len(silent := cell.scores.index.difference(cell.curves.index)):
             yield (
                 f"{cell.name}, {_seeds(silent)}: no training episode ended in the last fifth, so "
-                "only the final evaluation counts; set env.time_limit."
+                "only the final evaluation counts; raise train.rounds, or set env.time_limit."
             )
 
 

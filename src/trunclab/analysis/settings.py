@@ -12,6 +12,7 @@ from trunclab.errors import TrunclabError
 from trunclab.results.load import load_tables, setting_columns
 from trunclab.truncation import MODES, is_timeout
 
+TASK_COLUMNS = {"env.id", "env.factory"}
 MIXED_CELL = "the runs in {} differ in settings; move them apart"
 ALGORITHMS = {"dqn": "DQN", "ddqn": "Double DQN", "dueling": "Dueling DQN", "d3qn": "D3QN"}
 
@@ -63,10 +64,17 @@ def load_settings(out: Path) -> tuple[pd.DataFrame, list[Setting]]:
     for _, own_keys in keys.groupby(columns, sort=False):
         own = readable.loc[own_keys.index]
         own = pd.concat([own, unreadable[unreadable.cell.isin(own.cell)]])
-        label = ", ".join(f"{column}={own_keys[column].iloc[0]}" for column in naming)
+        label = _label(own_keys.iloc[0], naming)
         settings.append(_setting(label, own, by_cell, tables))
     _require_distinct_cells(settings)
     return runs, sorted(settings, key=lambda setting: setting.label)
+
+
+def _label(keys: pd.Series, naming: list[str]) -> str:
+    """A task goes by its id or its factory, whichever it has."""
+    task = "env.factory" if keys["env.id"] == "None" else "env.id"
+    columns = (task if column in TASK_COLUMNS else column for column in naming)
+    return ", ".join(f"{column}={keys[column]}" for column in dict.fromkeys(columns))
 
 
 def _text(value: Any) -> str:
@@ -77,10 +85,10 @@ def _telling_columns(keys: pd.DataFrame) -> list[str]:
     """Few columns that tell the settings apart: a task's name, say, and not all that it tunes."""
     distinct = keys.drop_duplicates()
     varying = [column for column in keys if distinct[column].nunique() > 1]
-    if not {"env.id", "env.factory"} & set(varying):
+    if not TASK_COLUMNS & set(varying):
         return varying
     chosen: list[str] = []
-    for column in sorted(varying, key=lambda name: name not in ("env.id", "env.factory")):
+    for column in sorted(varying, key=lambda name: name not in TASK_COLUMNS):
         if not chosen or distinct.groupby(chosen)[column].nunique().max() > 1:
             chosen.append(column)
     return chosen

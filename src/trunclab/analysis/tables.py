@@ -14,6 +14,7 @@ from trunclab.truncation import MODES
 
 SAME_EXPERIMENT = "same experiment: no episode timed out"
 ALL_DIVERGED = "no answer: every run diverged"
+NO_UPDATES = "no answer: no update ran"
 MEANS = [name for name in METRICS if name not in ("final_return", "seed_spread")] + ["value_error"]
 SUMMARY_COLUMNS = [
     *("cell", "algo", "truncation_mode", "setting", "seeds", "diverged", "missing"),
@@ -111,7 +112,9 @@ def _untestable(a: ScoredCell, b: ScoredCell) -> str | None:
         return ALL_DIVERGED
     sees_clock = any(cell.mode in MODES and MODES[cell.mode].sees_clock for cell in (a, b))
     is_same = a.timeout_fraction == b.timeout_fraction == 0 and not sees_clock
-    return SAME_EXPERIMENT if is_same else None
+    if is_same:
+        return SAME_EXPERIMENT
+    return None if any(cell.runs.updates.gt(0).any() for cell in (a, b)) else NO_UPDATES
 
 
 def as_csv(table: pd.DataFrame) -> str:

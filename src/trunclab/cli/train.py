@@ -80,6 +80,8 @@ def _summary(error: BaseException) -> str:
             f"cannot read {error.override}; write key=value, and quote a value with odd characters"
         )
     if match := re.match(r"Could not override '(.*?)'\.\nTo append", text):
+        if ".kwargs." in match[1]:
+            return f"{match[1]} is a new key, so write +{match[1]}"
         return f"{match[1]} is not a setting; --help lists them all"
     if error.__cause__ is not None:
         text = f"{text}: {str(error.__cause__).splitlines()[0]}"
