@@ -16,9 +16,9 @@ train:
   gamma: 0.99
   n_step: 10
   target_every: 100
-  lr: 2.0e-3
+  lr: 4.0e-3
   lr_decay: 1.0
-  epsilon: {start: 1.0, end: 0.04, rounds: 500}
+  epsilon: {start: 1.0, end: 0.15, rounds: 500}
 
 eval:
   episodes: 50
