@@ -20,17 +20,19 @@ PER_STEP = "experiment=per_step train.rounds=3000 train.epsilon.rounds=750"
 AGAINST_BASELINE = {
     "grid": ("", GRID),
     "per_step": (PER_STEP, "seeds=20"),
-    # Start-up weighs less here, as in the preset's own 80,000 steps.
+    # Start-up weighs less in these two.
     "per_step_long": (
         "experiment=per_step train.rounds=10000 train.epsilon.rounds=2500",
         "seeds=20",
     ),
+    "per_step_whole": ("experiment=per_step", "seeds=20"),
     "acrobot": ("env=acrobot train.rounds=3125", "seeds=10"),
     "lunarlander": ("env=lunarlander train.rounds=3750 eval.episodes=5", "seeds=10"),
     # v0 has no compiled twin, so this is Gymnasium's own Python, one environment a seed.
     "gym": ("env=gym env.id=CartPole-v0", "seeds=20"),
     "minatar": ("env=minatar train.rounds=3125", "seeds=3"),
 }
+ON_REQUEST = "per_step_whole"  # a turn takes a quarter of an hour
 # The work of `per_step` is nearly all updates, which is where these features cost.
 FEATURES = {
     "plain": "",
@@ -172,10 +174,12 @@ def main() -> None:
     others = {"features": features, "scale": scale, "commands": commands}
     every = [*AGAINST_BASELINE, *others]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(every)} (default: all)")
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join(every)} (default: all but {ON_REQUEST})"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    parts = arguments.parts or every
+    parts = arguments.parts or [part for part in every if part != ON_REQUEST]
     if set(parts) - set(every) or arguments.repeats < 1:
         parser.error(f"the parts are {', '.join(every)}, and --repeats is at least 1")
 
