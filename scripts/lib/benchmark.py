@@ -20,12 +20,13 @@ PER_STEP = "experiment=per_step train.rounds=3000 train.epsilon.rounds=750"
 AGAINST_BASELINE = {
     "grid": ("", GRID),
     "per_step": (PER_STEP, "seeds=20"),
-    # Start-up weighs less in these two.
+    # Start-up weighs less in a longer run.
     "per_step_long": (
         "experiment=per_step train.rounds=10000 train.epsilon.rounds=2500",
         "seeds=20",
     ),
-    "per_step_whole": ("experiment=per_step", "seeds=20"),
+    # Without clipping some seeds diverge, and the work would be unequal.
+    "per_step_whole": ("experiment=per_step train.grad_clip=10", "seeds=20"),
     "acrobot": ("env=acrobot train.rounds=3125", "seeds=10"),
     "lunarlander": ("env=lunarlander train.rounds=3750 eval.episodes=5", "seeds=10"),
     # v0 has no compiled twin, so this is Gymnasium's own Python, one environment a seed.
