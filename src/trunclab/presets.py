@@ -8,7 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trunclab.config import LOGISTICS, Config
-from trunclab.errors import TrunclabError
+from trunclab.errors import NOT_A_RUN, TrunclabError
 
 _PACKAGE = Path(__file__).parent
 # A wheel holds conf/ inside the package; a checkout keeps it at the top.
@@ -55,7 +55,7 @@ def load_config(run_dir: str | Path) -> Config:
     """The settings of a stored run."""
     path = Path(run_dir) / "config.yaml"
     if not path.is_file():
-        raise TrunclabError(f"{run_dir} is not a run; name a folder like <out>/<cell>/seed_0")
+        raise TrunclabError(NOT_A_RUN.format(run_dir))
     # Plain YAML: a stored value is data, and `${...}` in it is not resolved.
     stored = yaml.safe_load(path.read_bytes())
     base = yaml.safe_load((CONF / "config.yaml").read_bytes())

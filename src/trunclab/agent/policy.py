@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
 from trunclab.architecture import Architecture
-from trunclab.errors import TrunclabError
+from trunclab.errors import NOT_A_RUN, TrunclabError
 from trunclab.results.files import DamagedFile, atomic, read_run
 
 
@@ -52,7 +52,7 @@ def load_policy(run_dir: str | Path) -> Policy:
     """The final policy of the run in `<out>/<cell>/seed_<k>`."""
     run_dir = Path(run_dir)
     if not (run_dir / "run.json").is_file():
-        raise TrunclabError(f"{run_dir} is not a run; name a folder like <out>/<cell>/seed_0")
+        raise TrunclabError(NOT_A_RUN.format(run_dir))
     if (status := read_run(run_dir)["status"]) != "done":
         raise TrunclabError(f"{run_dir} has no policy, because its status is {status}")
     path = run_dir / "model.pt"

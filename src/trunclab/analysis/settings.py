@@ -71,10 +71,13 @@ def load_settings(out: Path) -> tuple[pd.DataFrame, list[Setting]]:
 
 
 def _label(keys: pd.Series, naming: list[str]) -> str:
-    """A task goes by its id or its factory, whichever it has."""
-    task = "env.factory" if keys["env.id"] == "None" else "env.id"
-    columns = (task if column in TASK_COLUMNS else column for column in naming)
+    columns = (_task_column(keys) if column in TASK_COLUMNS else column for column in naming)
     return ", ".join(f"{column}={keys[column]}" for column in dict.fromkeys(columns))
+
+
+def _task_column(run: pd.Series) -> str:
+    """A task goes by its id or its factory, whichever it has."""
+    return "env.factory" if run["env.id"] == "None" else "env.id"
 
 
 def _text(value: Any) -> str:
@@ -105,7 +108,7 @@ def _setting(
     unit, budget = (
         ("episodes", rounds) if collect == "episode" else ("steps", rounds * int(collect))
     )
-    task = first["env.factory" if first["env.id"] == "None" else "env.id"]
+    task = first[_task_column(first)]
     setting = Setting(label, task, unit, budget, float(runs.threshold.astype(float).max()), [])
 
     def table(name: str, cell: str) -> pd.DataFrame:
