@@ -149,6 +149,25 @@ def test_agents_that_never_learned_are_not_called_equivalent(tmp_path, no_figure
     assert set(table(tmp_path, "comparisons").verdict) == {"no answer: no update ran"}
 
 
+def test_a_threshold_that_no_run_reached_gives_no_verdict(tmp_path, no_figures):
+    short = ("env.time_limit=15", "train.rounds=25", "seeds=12")
+    trunclab.train([config(*short, truncation=switch) for switch in ("on", "off")], tmp_path)
+
+    def speed_rows(threshold):
+        for folder in tmp_path.glob("*/seed_*"):
+            edit_run(folder, threshold=threshold)
+        assert "Learning speed: no answer" not in write_report(tmp_path)
+        rows = table(tmp_path, "comparisons").set_index("metric")
+        return rows.loc["episodes_to_threshold"], rows.loc["area_under_curve"]
+
+    out_of_reach, area = speed_rows(threshold=16)
+    assert out_of_reach.verdict == "no answer: no run reached the threshold"
+    assert pd.isna(out_of_reach.p_holm)
+    assert pd.notna(area.p_holm)
+    reached_at_once, _ = speed_rows(threshold=1)
+    assert reached_at_once.verdict.startswith("equivalent")
+
+
 def test_a_task_is_labelled_by_its_id_or_its_factory(tmp_path, no_figures):
     trunclab.train([config(), toy("Walk")], tmp_path)
     write_report(tmp_path)

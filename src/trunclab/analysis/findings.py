@@ -17,10 +17,11 @@ CLAIMS = {
     "performance": ("Final performance", "ends better", "ends worse"),
     "values": ("Value bias", "is more optimistic", "is more pessimistic"),
 }
+# For each verdict that is no answer, the reason and any advice.
 UNANSWERED = {
-    ALL_DIVERGED: "every run diverged; try a lower train.lr",
-    NO_UPDATES: "no update ran, so nothing was learned; try more train.rounds",
-    SAME_EXPERIMENT: "no episode timed out, so the modes were the same experiment",
+    ALL_DIVERGED: ("every run diverged", "try a lower train.lr"),
+    NO_UPDATES: ("no update ran, so nothing was learned", "try more train.rounds"),
+    SAME_EXPERIMENT: ("no episode timed out, so the modes were the same experiment",),
 }
 
 
@@ -34,7 +35,7 @@ def answers(comparisons: pd.DataFrame) -> list[Answer]:
     for (setting, a, b), rows in comparisons.groupby(["setting", "a", "b"], sort=False):
         title = f"{a} against {b}" + (f" ({setting})" if setting else "")
         if why := _why_unanswered(rows):
-            lines = [("No answer", f"{why}.")]
+            lines = [("No answer", "; ".join(why) + ".")]
         else:
             lines = [
                 (words[0], _sentence(a, own, words[1:]))
@@ -45,7 +46,7 @@ def answers(comparisons: pd.DataFrame) -> list[Answer]:
     return found
 
 
-def _why_unanswered(rows: pd.DataFrame) -> str | None:
+def _why_unanswered(rows: pd.DataFrame) -> tuple[str, ...] | None:
     return UNANSWERED.get(rows.verdict.iloc[0]) if rows.verdict.nunique() == 1 else None
 
 
@@ -61,7 +62,7 @@ def _sentence(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
 def _finding(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
     """One algorithm's verdicts on the metrics of one claim, in a phrase."""
     if why := _why_unanswered(rows):
-        return f"no answer, as {why.partition(';')[0]}"
+        return f"no answer, as {why[0]}"
     found = rows[rows.verdict.isin(["higher", "lower"])]
     is_good = {
         (row.difference > 0) == (METRICS[row.metric].better >= 0) for row in found.itertuples()

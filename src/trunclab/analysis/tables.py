@@ -15,6 +15,7 @@ from trunclab.truncation import MODES
 SAME_EXPERIMENT = "same experiment: no episode timed out"
 ALL_DIVERGED = "no answer: every run diverged"
 NO_UPDATES = "no answer: no update ran"
+NEVER_REACHED = "no answer: no run reached the threshold"
 MEANS = [name for name in METRICS if name not in ("final_return", "seed_spread")] + ["value_error"]
 SUMMARY_COLUMNS = [
     *("cell", "algo", "truncation_mode", "setting", "seeds", "diverged", "missing"),
@@ -83,7 +84,7 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
                     row: dict[str, Any] = {"algo": algo, "a": a.mode, "b": b.mode, "metric": name}
                     row |= {"setting": setting.label, "claim": metric.claim}
                     rows.append(row)
-                    if verdict := _untestable(a, b):
+                    if verdict := _untestable(name, a, b):
                         row |= {
                             "seeds": len(paired),
                             "difference": paired.mean(),
@@ -107,14 +108,18 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
     return pd.DataFrame(rows, columns=columns)
 
 
-def _untestable(a: ScoredCell, b: ScoredCell) -> str | None:
+def _untestable(metric: str, a: ScoredCell, b: ScoredCell) -> str | None:
     if all(cell.runs.diverged.sum() == len(cell.scores) for cell in (a, b)):
         return ALL_DIVERGED
     sees_clock = any(cell.mode in MODES and MODES[cell.mode].sees_clock for cell in (a, b))
     is_same = a.timeout_fraction == b.timeout_fraction == 0 and not sees_clock
     if is_same:
         return SAME_EXPERIMENT
-    return None if any(cell.runs.updates.gt(0).any() for cell in (a, b)) else NO_UPDATES
+    if not any(cell.runs.updates.gt(0).any() for cell in (a, b)):
+        return NO_UPDATES
+    # Charged the whole budget alike, such runs would always come out as equivalent.
+    has_reached = any(cell.scores.reached_threshold.any() for cell in (a, b))
+    return NEVER_REACHED if metric.endswith("to_threshold") and not has_reached else None
 
 
 def as_csv(table: pd.DataFrame) -> str:
