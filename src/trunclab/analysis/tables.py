@@ -79,12 +79,13 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
         scales = _scales(setting, return_scale)
         for algo, cells in setting.algorithms.items():
             for a, b in pairs(cells):
+                untestable = _untestable(a, b)
                 for name, paired in paired_differences(a.scores, b.scores):
                     metric = METRICS[name]
                     row: dict[str, Any] = {"algo": algo, "a": a.mode, "b": b.mode, "metric": name}
                     row |= {"setting": setting.label, "claim": metric.claim}
                     rows.append(row)
-                    if verdict := _untestable(name, a, b):
+                    if verdict := untestable or _never_reached(name, a, b):
                         row |= {
                             "seeds": len(paired),
                             "difference": paired.mean(),
@@ -108,18 +109,21 @@ def comparison_table(settings: list[Setting], return_scale: float | None = None)
     return pd.DataFrame(rows, columns=columns)
 
 
-def _untestable(metric: str, a: ScoredCell, b: ScoredCell) -> str | None:
+def _untestable(a: ScoredCell, b: ScoredCell) -> str | None:
     if all(cell.runs.diverged.sum() == len(cell.scores) for cell in (a, b)):
         return ALL_DIVERGED
     sees_clock = any(cell.mode in MODES and MODES[cell.mode].sees_clock for cell in (a, b))
     is_same = a.timeout_fraction == b.timeout_fraction == 0 and not sees_clock
     if is_same:
         return SAME_EXPERIMENT
-    if not any(cell.runs.updates.gt(0).any() for cell in (a, b)):
-        return NO_UPDATES
-    # Charged the whole budget alike, such runs would always come out as equivalent.
-    has_reached = any(cell.scores.reached_threshold.any() for cell in (a, b))
-    return NEVER_REACHED if metric.endswith("to_threshold") and not has_reached else None
+    return None if any(cell.runs.updates.gt(0).any() for cell in (a, b)) else NO_UPDATES
+
+
+def _never_reached(metric: str, a: ScoredCell, b: ScoredCell) -> str | None:
+    """Runs that are all charged the whole budget would always come out as equivalent."""
+    if not metric.endswith("to_threshold"):
+        return None
+    return None if any(cell.scores.reached_threshold.any() for cell in (a, b)) else NEVER_REACHED
 
 
 def as_csv(table: pd.DataFrame) -> str:
