@@ -15,10 +15,16 @@ seeds: 20 # a count, or a list
 seed: null # exactly this one seed
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 device: cpu
+fast: true # false runs all torch code as written, with torch's own kernels
 truncation: null # on is bootstrap, off is terminal
 truncation_mode: null # bootstrap, unless `truncation` says otherwise
 
 algo:
+  agent: dqn # dqn, tabular, ppo, sac, or your own module:Class
+  network: null # your own module:Class
+  objective: null # your own module:function, in place of the whole loss
+  kwargs: {} # settings of your own agent, network, objective or loss
+  name: null # what reports call it
   hidden: [64, 64]
   conv: auto # for images: [[channels, kernel, stride], ...]; [] flattens them instead
 
@@ -28,6 +34,7 @@ env:
   kwargs: {}
   wrappers: [] # each module:Class, or {function: module:Class, kwargs: {...}}
   time_limit: null # null keeps the registered limit, none removes it
+  timeout_at: null # a termination on this step is a mislabelled timeout
   frame_stack: 1
   normalize: false # scale bounded observations to [-1, 1]
   only_for: null # a pattern that env.id must match, so no other task inherits these settings
@@ -42,6 +49,7 @@ replay:
 train:
   rounds: 12500
   collect: 4 # steps a round, or `episode`
+  envs: 1 # environments a seed, which share those steps
   updates: 1
   batch_size: 64
   buffer_size: 100000
@@ -53,8 +61,10 @@ train:
   optimizer: adam
   lr: 1.0e-3
   lr_decay: 0.0 # the share of lr that is gone, linearly, by the last round
-  loss: huber
+  loss: mse # mse, huber, or your own module:function
   grad_clip: 10.0
+  normalize_observations: false # by running statistics
+  normalize_rewards: false
   epsilon: {start: 1.0, end: 0.05, rounds: 2500}
 
 eval:

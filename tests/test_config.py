@@ -10,8 +10,8 @@ from support import ALGORITHMS, config
 import trunclab
 from trunclab.cli import sweep, train
 from trunclab.presets import CONF, from_omegaconf
-from trunclab.training import study
-from trunclab.training.cell import Cell
+from trunclab.study import study
+from trunclab.study.cell import Cell
 
 OPTIONS = [
     f"{path.parent.name}={path.stem}"

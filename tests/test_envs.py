@@ -14,8 +14,8 @@ import trunclab
 from trunclab.envs.classic import DYNAMICS, ClassicBatch, make_batch
 from trunclab.envs.describe import describe
 from trunclab.envs.make import make_env
-from trunclab.training.cell import Cell, Run
-from trunclab.training.control import Control
+from trunclab.study.cell import Cell, Run
+from trunclab.study.control import Control
 from trunclab.training.loop import train_stack
 from trunclab.training.stack import Stack
 

@@ -15,7 +15,7 @@ from support import QUICK, ROOT, command, config, results, scalars, start, toy, 
 import trunclab
 from trunclab.envs import batch
 from trunclab.results.files import study_lock
-from trunclab.training import cell
+from trunclab.study import cell
 from trunclab.training.stack import Stack
 
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from trunclab.agent.product import LONGEST
-from trunclab.agent.tape import Tape
+from trunclab.fast.product import LONGEST
+from trunclab.fast.tape import Tape
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import torch
 from support import config, results, scalars, toy, train
 
 import trunclab
-from trunclab.training import plan
-from trunclab.training.cell import Cell
+from trunclab.study import plan
+from trunclab.study.cell import Cell
 
 
 @pytest.mark.parametrize(

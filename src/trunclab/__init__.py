@@ -12,7 +12,7 @@ _HOMES = {
     "load_study": "trunclab.results.load",
     "load_table": "trunclab.results.load",
     "make_config": "trunclab.presets",
-    "train": "trunclab.training.study",
+    "train": "trunclab.study.study",
 }
 __all__ = list(_HOMES)
 

@@ -1,11 +1,15 @@
-"""Typed settings and their validation. The values are in conf/."""
+"""Typed settings and their validation. The values are in conf/.
+
+A new setting takes a default: the value under which the code does what it did before. At that value
+it is no part of a cell's name, so stored studies still open and finished cells stay finished.
+"""
 
 import hashlib
 import json
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, field, fields, is_dataclass
 from fnmatch import fnmatch
 from typing import Annotated, Any, Literal
 
@@ -14,7 +18,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, WrapValidato
 from pydantic.dataclasses import dataclass
 
 from trunclab.errors import TrunclabError
-from trunclab.truncation import MODES, SWITCH, Mode
+from trunclab.truncation import MODES, SWITCH, Mode, find_mode
 
 MAX_SEEDS = 10_000
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
@@ -48,6 +52,9 @@ Size = Annotated[int, Field(ge=1, le=65_536), Number]
 Seed = Annotated[int, Field(ge=0, lt=2**32), Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
 Positive = Annotated[float, Field(gt=0), Number]
+Weight = Annotated[float, Field(ge=0), Number]
+# One of our own names, in any case, or a user's module:name.
+Name = Annotated[str, BeforeValidator(lambda v: v if ":" in str(v) else str(v).lower())]
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -59,10 +66,39 @@ class Algo:
         Literal["auto"] | tuple[tuple[Size, Size, Size], ...],
         _valid_values("auto, or a list of [channels, kernel, stride]"),
     ]
+    agent: Name = "dqn"
+    network: str | None = None
+    objective: str | None = None
+    kwargs: dict[str, JsonValue] = field(default_factory=dict)
+    name: Annotated[str, Field(max_length=64), BeforeValidator(lambda v: str(v or ""))] = ""
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            object.__setattr__(self, "name", self.usual_name)
 
     @property
-    def name(self) -> str:
-        return ("dqn", "ddqn", "dueling", "d3qn")[self.double + 2 * self.dueling]
+    def usual_name(self) -> str:
+        """As in `ddqn`, or `ddqn+munchausen` with a user's objective of that name."""
+        variant = ("dqn", "ddqn", "dueling", "d3qn")[self.double + 2 * self.dueling]
+        parts = (variant if self.agent == "dqn" else self.agent, self.network, self.objective)
+        return "+".join(part.rpartition(":")[2].lower() for part in parts if part)[:64]
+
+
+@dataclass(frozen=True, config=STRICT)
+class Ppo:
+    epochs: Size
+    clip: Positive
+    gae_lambda: Fraction
+    entropy: Weight
+    value_weight: Weight
+    initial_std: Positive
+
+
+@dataclass(frozen=True, config=STRICT)
+class Sac:
+    temperature: Positive
+    learn_temperature: bool
+    target_entropy: Annotated[float, Number] | None
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -87,6 +123,7 @@ class Env:
     ]
     frame_stack: Annotated[int, Field(ge=1, le=64), Number]
     normalize: bool
+    timeout_at: PositiveCount | None = None
 
     def __post_init__(self) -> None:
         if (self.id is None) == (self.factory is None):
@@ -141,11 +178,21 @@ class Train:
     optimizer: Annotated[Literal["sgd", "adam"], AnyCase]
     lr: Positive
     lr_decay: Fraction
-    loss: Annotated[Literal["mse", "huber"], AnyCase]
+    loss: Annotated[
+        Name, Field(pattern="^(mse|huber|.+:.+)$"), _valid_values("mse, huber or module:function")
+    ]
     grad_clip: Positive | None
     epsilon: Epsilon
+    envs: Annotated[int, Field(ge=1, le=1024), Number] = 1
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
 
     def __post_init__(self) -> None:
+        if self.envs > 1 and (self.collect == "episode" or self.collect % self.envs):
+            raise ValueError(
+                f"train.collect={self.collect} counts the steps of all of a seed's environments, "
+                f"so it must be a multiple of train.envs={self.envs}"
+            )
         for key in ("warmup", "batch_size", "n_step"):
             if getattr(self, key) > self.buffer_size:
                 raise ValueError(
@@ -174,7 +221,7 @@ class Config:
     algo: Algo
     env: Env
     reward: Reward
-    truncation_mode: Annotated[str, AnyCase]
+    truncation_mode: Name
     replay: Replay
     train: Train
     eval: Eval
@@ -188,11 +235,15 @@ class Config:
     seeds_per_job: PositiveCount | None
     checkpoint: Checkpoint
     allow_source_change: bool
+    fast: bool = True
+    ppo: Ppo | None = None
+    sac: Sac | None = None
 
     def __post_init__(self) -> None:
-        if self.truncation_mode not in MODES:
+        if self.truncation_mode not in MODES and ":" not in self.truncation_mode:
             raise ValueError(
-                f"truncation_mode={self.truncation_mode}: must be one of {', '.join(MODES)}"
+                f"truncation_mode={self.truncation_mode}: must be one of {', '.join(MODES)}, or "
+                "your own as module:NAME"
             )
         seed, times = Counter(self.seeds).most_common(1)[0]
         if times > 1:
@@ -200,19 +251,23 @@ class Config:
 
     @property
     def mode(self) -> Mode:
-        return MODES[self.truncation_mode]
+        """A user's own mode is imported only here, so that stored settings load without it."""
+        return find_mode(self.truncation_mode)
 
     @property
     def settings(self) -> dict[str, Any]:
         """All that decides a run's result besides its seed, as plain values."""
-        return {k: v for k, v in self.to_dict().items() if k not in LOGISTICS}
+        return {k: v for k, v in self.to_dict().items() if k not in LOGISTICS and v is not None}
 
     @property
     def cell(self) -> str:
         """A folder name that differs whenever settings do."""
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
-        task = re.sub(r"[^a-z0-9]+", "", re.sub(r".*[:/]|-v\d+$", "", self.env.name.lower()))
-        return f"{task[:24] or 'env'}-{self.algo.name}-{self.truncation_mode}-{digest[:8]}"
+        telling = _without_defaults(self, self.settings)
+        if self.algo.name == self.algo.usual_name:
+            del telling["algo"]["name"]
+        digest = hashlib.sha256(json.dumps(telling, sort_keys=True).encode()).hexdigest()
+        task = _plain(re.sub(r"-v\d+$", "", self.env.name)).replace("_", "")[:24] or "env"
+        return f"{task}-{_plain(self.algo.name)}-{_plain(self.truncation_mode)}-{digest[:8]}"
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
@@ -234,6 +289,22 @@ class Config:
             return cls(**values)
         except pydantic.ValidationError as error:
             raise TrunclabError(_describe(error.errors()[0])) from None
+
+
+def _without_defaults(settings: Any, values: dict[str, Any]) -> dict[str, Any]:
+    kept = {}
+    for each in (each for each in fields(settings) if each.name in values):
+        value = getattr(settings, each.name)
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        if is_dataclass(value) and value != default:
+            kept[each.name] = _without_defaults(value, values[each.name])
+        elif value != default:
+            kept[each.name] = values[each.name]
+    return kept
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "", re.sub(r".*[:/]", "", name.lower().replace("+", "_")))
 
 
 def switch_position(value: Any) -> str:

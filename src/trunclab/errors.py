@@ -1,7 +1,29 @@
-"""The error that commands show without a traceback."""
+"""The error that commands show without a traceback, and words for other errors."""
 
 NOT_A_RUN = "{} is not a run; name a folder like <out>/<cell>/seed_0"
+# The extra that installs each optional module.
+EXTRAS = {
+    "ale_py": "atari",
+    "box2d": "lunarlander",
+    "cv2": "atari",
+    "imageio": "watch",
+    "minatar": "minatar",
+    "mujoco": "mujoco",
+    "opencv": "atari",
+    "pygame": "watch",
+}
 
 
 class TrunclabError(Exception):
     """Something the user can put right. The message names the cause and what to do."""
+
+
+def explain(error: BaseException) -> str:
+    """Our own message, or one line on another's error, with the extra that would cure it."""
+    if isinstance(error, TrunclabError):
+        return str(error)
+    if isinstance(error, ImportError) or type(error).__name__ == "DependencyNotInstalled":
+        for module, extra in EXTRAS.items():
+            if module in str(error).lower():
+                return f"{module} is missing; in the trunclab checkout, pip install '.[{extra}]'"
+    return " ".join(f"{type(error).__name__}: {error}".split())

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from trunclab.agent.policy import Policy, load_policy
-from trunclab.envs.make import explain, opened
-from trunclab.errors import TrunclabError
+from trunclab.envs.make import opened
+from trunclab.errors import TrunclabError, explain
 from trunclab.presets import load_config
 from trunclab.results.files import atomic
 

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trunclab.errors import TrunclabError
+from trunclab.plugins import find
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -26,6 +29,13 @@ MODES = {
     "drop": Mode(bootstraps=True, learned_from=False),
 }
 SWITCH = {"on": "bootstrap", "off": "terminal"}
+
+
+def find_mode(name: str) -> Mode:
+    mode = MODES[name] if name in MODES else find("truncation_mode", name)
+    if not isinstance(mode, Mode):
+        raise TrunclabError(f"truncation_mode={name}: must name a trunclab.Mode")
+    return mode
 
 
 class Treatment(NamedTuple):

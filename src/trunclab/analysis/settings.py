@@ -55,7 +55,9 @@ def load_settings(out: Path) -> tuple[pd.DataFrame, list[Setting]]:
     if "train.rounds" not in runs:
         return runs, []
     readable, unreadable = runs[runs["train.rounds"].notna()], runs[runs["train.rounds"].isna()]
-    columns = [c for c in setting_columns(runs) if c not in ("algo.double", "algo.dueling")]
+    columns = [
+        c for c in setting_columns(runs) if c not in ("algo.double", "algo.dueling", "algo.name")
+    ]
     keys = readable[columns].map(_text)
     naming = _telling_columns(keys)
     by_cell = {name: dict(iter(table.groupby("cell"))) for name, table in tables.items()}

@@ -13,10 +13,11 @@ from gymnasium.utils.env_checker import check_env
 from numpy.typing import NDArray
 
 from trunclab.audit.clock import reward_follows_clock
-from trunclab.audit.probe import Episode, as_numbers, explore, is_small, play
+from trunclab.audit.play import Episode, as_numbers, explore, is_small, play
 from trunclab.config import Env
 from trunclab.envs.describe import describe
-from trunclab.envs.make import explain, opened, time_limits
+from trunclab.envs.make import opened, time_limits
+from trunclab.errors import explain
 from trunclab.spaces import Spaces
 
 LONGEST_EPISODE = 20_000

@@ -9,7 +9,7 @@ from scipy.sparse import eye_array
 from scipy.sparse.linalg import lsqr
 from scipy.spatial import KDTree
 
-from trunclab.audit.probe import Episode, as_numbers, is_small
+from trunclab.audit.play import Episode, as_numbers, is_small
 from trunclab.spaces import Spaces
 
 Array = NDArray[Any]

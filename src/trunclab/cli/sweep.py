@@ -19,8 +19,8 @@ from trunclab.errors import TrunclabError
 from trunclab.presets import from_omegaconf
 
 if TYPE_CHECKING:
-    from trunclab.training.plan import Job
-    from trunclab.training.study import Outcome
+    from trunclab.study.plan import Job
+    from trunclab.study.study import Outcome
 
 MAX_CELLS = 2_000
 # Hydra hands nothing back to `main`, so a sweep leaves its outcome, and what to close, here.
@@ -47,8 +47,8 @@ def sweep(context: HydraContext, task: TaskFunction, main: DictConfig, words: li
     # Imported late, so that a mistake in the settings is answered at once.
     from joblib import effective_n_jobs
 
-    from trunclab.training.cell import Cell
-    from trunclab.training.study import run_study
+    from trunclab.study.cell import Cell
+    from trunclab.study.study import run_study
 
     cells = [Cell.checked(config) for config in configs]
     overrides_of = {cell.name: overrides for cell, overrides in zip(cells, grid, strict=True)}
@@ -91,7 +91,7 @@ class OtherSweeper(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         if config.hydra.sweeper._target_.endswith("StudySweeper"):
             return
-        from trunclab.training.study import watched
+        from trunclab.study.study import watched
 
         try:
             outcomes.append(cleanup.enter_context(watched(study_folder(config.hydra))))

@@ -22,13 +22,13 @@ from trunclab.errors import TrunclabError
 from trunclab.presets import CONF, from_omegaconf
 
 if TYPE_CHECKING:
-    from trunclab.training.study import Outcome
+    from trunclab.study.study import Outcome
 
 
 def job(values: DictConfig) -> float:
     """What Hydra's launcher runs."""
     collect_garbage_seldom()
-    from trunclab.training.job import run_job
+    from trunclab.study.job import run_job
 
     return run_job(from_omegaconf(values), sweep.study_folder(HydraConfig.get()))
 
@@ -89,7 +89,7 @@ def _summary(error: BaseException) -> str:
 
 
 def _conclude(outcome: "Outcome") -> int:
-    from trunclab.training.session import HOW_TO_CONTINUE
+    from trunclab.study.session import HOW_TO_CONTINUE
 
     out = shlex.quote(str(outcome.out).removeprefix(f"{Path.cwd()}{os.sep}"))
     if outcome.stop_signal is not None:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from trunclab.config import Env
 from trunclab.envs.isolation import OwnGlobalRandomness
-from trunclab.envs.make import close, explain, make_env
-from trunclab.errors import TrunclabError
+from trunclab.envs.make import close, make_env
+from trunclab.errors import TrunclabError, explain
 from trunclab.spaces import Spaces
 
 # One step of one seed. `lane` is the seed's place in the stack.

@@ -9,19 +9,10 @@ from typing import Any
 import gymnasium as gym
 
 from trunclab.config import Env
-from trunclab.errors import TrunclabError
+from trunclab.errors import TrunclabError, explain
+from trunclab.plugins import resolve
 
 NO_LIMIT = 2**62
-# The extra that installs each optional module.
-EXTRAS = {
-    "ale_py": "atari",
-    "box2d": "lunarlander",
-    "cv2": "atari",
-    "imageio": "watch",
-    "minatar": "minatar",
-    "opencv": "atari",
-    "pygame": "watch",
-}
 
 
 def make_env(settings: Env, **kwargs: Any) -> gym.Env:
@@ -52,28 +43,6 @@ def opened(settings: Env, **kwargs: Any) -> Iterator[gym.Env]:
 def close(env: gym.Env) -> None:
     with suppress(Exception):  # often it only misses a window that was never opened
         env.close()
-
-
-def resolve(key: str, name: str) -> Any:
-    """The callable that the setting `key` names as `module:name`."""
-    try:
-        target = pkgutil.resolve_name(name)
-    except Exception as error:
-        raise TrunclabError(f"{key}={name} (module:name): {explain(error)}") from error
-    if not callable(target):
-        raise TrunclabError(f"{key}={name}: must name a function or class, as module:name")
-    return target
-
-
-def explain(error: Exception) -> str:
-    """Our own message, or one line on another's error, with the extra that would cure it."""
-    if isinstance(error, TrunclabError):
-        return str(error)
-    if isinstance(error, ImportError | gym.error.DependencyNotInstalled):
-        for module, extra in EXTRAS.items():
-            if module in str(error).lower():
-                return f"{module} is missing; in the trunclab checkout, pip install '.[{extra}]'"
-    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:

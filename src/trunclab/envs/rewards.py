@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunclab.config import Reward
-from trunclab.envs.make import resolve
 from trunclab.errors import TrunclabError
+from trunclab.plugins import resolve
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -47,6 +47,11 @@ TABLES = {
     ),
     "values": ("state", "row", "column", "value", "action", "true_within_limit", "true_unlimited"),
 }
+
+
+class Table(NamedTuple):
+    columns: tuple[str, ...]  # those of `TABLES`, then any metrics of the agent's own
+    rows: Any  # an array of numbers
 
 
 class DamagedFile(TrunclabError):
@@ -103,11 +108,12 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_table(run_dir: Path, name: str, rows: Any) -> None:
-    """Write an array as <name>.csv. Twelve digits keep whole numbers whole."""
-    line = ",".join(["%.12g"] * len(TABLES[name])) + "\n"
+def write_table(run_dir: Path, name: str, table: Table) -> None:
+    """Write <name>.csv. Twelve digits keep whole numbers whole."""
+    columns, rows = table
+    line = ",".join(["%.12g"] * len(columns)) + "\n"
     body = (line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", "")
-    write_text(run_dir / f"{name}.csv", ",".join(TABLES[name]) + "\n" + body)
+    write_text(run_dir / f"{name}.csv", ",".join(columns) + "\n" + body)
 
 
 def write_run(run_dir: Path, record: dict[str, Any]) -> None:

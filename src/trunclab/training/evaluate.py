@@ -14,7 +14,7 @@ from trunclab.config import Config
 from trunclab.envs.batch import STEP
 from trunclab.envs.rewards import load_reward
 from trunclab.streams import Stream
-from trunclab.training.control import Control
+from trunclab.study.control import Control
 from trunclab.training.exact import ExactValues
 from trunclab.training.player import Player, Rollout
 from trunclab.truncation import MODES

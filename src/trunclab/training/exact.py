@@ -8,10 +8,10 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
-from trunclab.agent.shortcuts import aligned
 from trunclab.config import Config, Reward
 from trunclab.envs.make import layers, opened
 from trunclab.envs.solver import Table, transition_table
+from trunclab.fast.shortcuts import aligned
 
 Array = NDArray[Any]
 INERT_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)

@@ -1,6 +1,6 @@
 """The training loop. All the seeds of a stack go through it together."""
 
-from trunclab.training.control import Control
+from trunclab.study.control import Control
 from trunclab.training.stack import Stack
 
 

@@ -9,14 +9,14 @@ from numba import njit
 from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
-from trunclab.agent.tape import Tape
 from trunclab.config import Config
 from trunclab.envs.batch import STEP, State
 from trunclab.envs.classic import make_batch
-from trunclab.envs.make import explain
 from trunclab.envs.rewards import Step
+from trunclab.errors import explain
+from trunclab.fast.tape import Tape
 from trunclab.streams import Stream, bits, stream_keys, uniform
-from trunclab.training.control import Control
+from trunclab.study.control import Control
 from trunclab.truncation import Mode, treat
 
 Array = NDArray[Any]

@@ -13,11 +13,11 @@ from trunclab.agent.learner import Learner
 from trunclab.agent.policy import save_policy
 from trunclab.agent.replay import Replay
 from trunclab.envs.rewards import load_reward
-from trunclab.results.files import DamagedFile
+from trunclab.results.files import TABLES, DamagedFile, Table
 from trunclab.streams import Stream
+from trunclab.study.cell import Cell, Run
+from trunclab.study.control import Control
 from trunclab.training import checkpoint
-from trunclab.training.cell import Cell, Run
-from trunclab.training.control import Control
 from trunclab.training.evaluate import Evaluator
 from trunclab.training.log import Log, share
 from trunclab.training.player import Player, Rollout
@@ -128,7 +128,7 @@ class Stack:
         exact = self.evaluator.exact
         value_tables = exact.tables(self.learner.online) if exact else None
         for lane, run in enumerate(self.runs):
-            tables = self.log.tables(lane)
+            tables = {k: Table(TABLES[k], v) for k, v in self.log.tables(lane).items()}
             totals = {
                 "rounds": int(self._rounds[lane]),
                 "env_steps": int(self.log.tally["env_steps"][lane]),
@@ -136,7 +136,7 @@ class Stack:
             }
             if finished[lane]:
                 if value_tables is not None:
-                    tables["values"] = value_tables[lane]
+                    tables["values"] = Table(TABLES["values"], value_tables[lane])
                 if not totals["updates"] and self.config.train.updates:
                     run.note("no update ran, because replay never reached train.warmup")
                 save_policy(run.folder, self.learner.online, lane)

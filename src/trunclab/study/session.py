@@ -15,7 +15,7 @@ import psutil
 from tqdm import tqdm
 
 from trunclab.results.files import naming, study_lock
-from trunclab.training.control import POLL_SECONDS, STOP_SIGNALS, handling, live_folder, stop_file
+from trunclab.study.control import POLL_SECONDS, STOP_SIGNALS, handling, live_folder, stop_file
 
 KILL_AFTER_SECONDS = 20.0
 LINE_SECONDS = 15.0  # between progress lines in a pipe

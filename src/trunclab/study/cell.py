@@ -19,9 +19,9 @@ import trunclab
 from trunclab.architecture import Architecture
 from trunclab.config import Config
 from trunclab.envs.describe import describe
-from trunclab.envs.make import resolve
 from trunclab.envs.rewards import load_reward
 from trunclab.errors import TrunclabError
+from trunclab.plugins import resolve
 from trunclab.results import files
 
 Fingerprints = dict[str, str]  # by module
@@ -120,10 +120,10 @@ class Run:
         if text not in self.record["notes"]:
             self._write(self.record["status"], notes=[*self.record["notes"], text])
 
-    def end(self, status: str, tables: Mapping[str, Any], **facts: Any) -> None:
-        for name, rows in tables.items():
-            files.write_table(self.folder, name, rows)
-        self._write(status, rows={name: len(rows) for name, rows in tables.items()}, **facts)
+    def end(self, status: str, tables: Mapping[str, files.Table], **facts: Any) -> None:
+        for name, table in tables.items():
+            files.write_table(self.folder, name, table)
+        self._write(status, rows={name: len(each.rows) for name, each in tables.items()}, **facts)
 
     def crash(self, why: str, traceback: str) -> None:
         with suppress(TrunclabError):  # the disk may be the cause; the job reports it as well

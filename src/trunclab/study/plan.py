@@ -10,7 +10,7 @@ import psutil
 
 from trunclab.capacity import bytes_per_seed
 from trunclab.errors import TrunclabError
-from trunclab.training.cell import Cell
+from trunclab.study.cell import Cell
 
 PROCESS_BYTES = 500 * 2**20  # Python, torch and Numba
 # On a CPU a larger stack falls out of the cache. Each run also holds a file open, for its lock.

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trunclab.agent import kernels
-from trunclab.agent.product import COLUMNS, LONGEST, product
+from trunclab.fast import kernels
+from trunclab.fast.product import COLUMNS, LONGEST, product
 
 Call = Callable[[], Any]
 Calls = list[Call] | None  # None: no shortcut fits

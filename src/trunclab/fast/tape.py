@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from trunclab.agent.shortcuts import Call, shortcut
+from trunclab.fast.shortcuts import Call, shortcut
 
 Result = TypeVar("Result")
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

@@ -11,12 +11,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from trunclab.config import Config
-from trunclab.envs.make import explain
-from trunclab.errors import TrunclabError
+from trunclab.errors import TrunclabError, explain
 from trunclab.results.files import naming, run_folder
-from trunclab.training.cell import Cell, Run
-from trunclab.training.control import POLL_SECONDS, Abandoned, Control
-from trunclab.training.plan import split, stack_size
+from trunclab.study.cell import Cell, Run
+from trunclab.study.control import POLL_SECONDS, Abandoned, Control
+from trunclab.study.plan import split, stack_size
 
 
 def run_job(config: Config, out: Path) -> float:

@@ -9,13 +9,12 @@ from pathlib import Path
 import joblib
 
 from trunclab.config import Config
-from trunclab.envs.make import explain
-from trunclab.errors import TrunclabError
+from trunclab.errors import TrunclabError, explain
 from trunclab.results.files import read_run
-from trunclab.training.cell import Cell, Run
-from trunclab.training.job import run_job
-from trunclab.training.plan import Job, plan
-from trunclab.training.session import HOW_TO_CONTINUE, Session
+from trunclab.study.cell import Cell, Run
+from trunclab.study.job import run_job
+from trunclab.study.plan import Job, plan
+from trunclab.study.session import HOW_TO_CONTINUE, Session
 
 # Runs jobs, that many at once, and gives each one's error or None.
 Launch = Callable[[Sequence[Job], int], Sequence[BaseException | None]]

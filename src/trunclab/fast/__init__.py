@@ -1,0 +1,1 @@
+"""The tape and its kernels. Switching them off changes only speed and rounding."""

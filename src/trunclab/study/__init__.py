@@ -1,0 +1,1 @@
+"""Cells, plans, jobs, signals and provenance: all that surrounds the training of a stack."""
