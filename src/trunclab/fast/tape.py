@@ -32,9 +32,10 @@ class Tape(Generic[Result]):
     def __init__(self, function: Callable[[], Result]) -> None:
         with _Recorder() as recorder, _ReadWatcher(recorder):
             self.result = function()
+        self.obstacle = None if recorder.replayable else "it reads a tensor's values into Python"
         self._calls = recorder.calls if recorder.replayable else [_refill(self.result, function)]
 
-    def replay(self) -> None:
+    def replay(self, seeds: Any = None) -> None:
         for call in self._calls:
             call()
 
