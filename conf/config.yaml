@@ -3,15 +3,19 @@
 defaults:
   - launch
   - _self_
+  - family: dqn # the algorithm's own base; the algo file chooses it
   - reward: native
   - replay: uniform
   - env: cartpole
+  - optional tuned: ${family}/${env}
   - algo: dqn
   - truncation_mode: null
   - truncation: null
   - experiment: null
 
-seeds: 20 # a count, or a list
+seeds: 20 # a count, a list, or auto: add seeds until every claim is settled
+max_seeds: 200 # where seeds=auto gives up
+compare: null # the swept key whose values are tested against each other; truncation_mode at first
 seed: null # exactly this one seed
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 device: cpu
@@ -21,6 +25,8 @@ truncation_mode: null # bootstrap, unless `truncation` says otherwise
 
 algo:
   agent: dqn # dqn, tabular, ppo, sac, or your own module:Class
+  double: false
+  dueling: false
   network: null # your own module:Class
   objective: null # your own module:function, in place of the whole loss
   kwargs: {} # settings of your own agent, network, objective or loss
@@ -77,4 +83,5 @@ checkpoint:
   seconds: 60
 
 seeds_per_job: null # null fills the cores
+hang_seconds: 600 # a job that makes no step or update for this long is given up; null waits
 allow_source_change: false

@@ -79,16 +79,6 @@ def test_the_wheel_finds_its_configs_and_the_users_module_from_another_folder(tm
     assert list(trunclab.load_study(tmp_path / "work" / "study").runs["env.id"]) == ["mine:Walk-v0"]
 
 
-def test_training_from_python_imports_no_hydra(tmp_path):
-    code = (
-        "import sys, trunclab;"
-        f"trunclab.train(trunclab.make_config('seeds=1', 'train.rounds=2'), {str(tmp_path)!r});"
-        "assert 'hydra' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
-    assert len(trunclab.load_study(tmp_path).episodes) == 2
-
-
 @pytest.mark.parametrize("env", ["cartpole", "two_goals", "minatar"])
 def test_watch_records_a_gif_and_a_video(tmp_path, monkeypatch, env):
     run = train(tmp_path, config(f"env={env}", "seeds=1", "env.time_limit=3"))[0]

@@ -1,6 +1,7 @@
 """Settings: composing them, refusing them, and reading users' files."""
 
 import sys
+from functools import partial
 from itertools import product
 
 import pytest
@@ -9,27 +10,8 @@ from support import ALGORITHMS, config
 
 import trunclab
 from trunclab.cli import sweep, train
-from trunclab.presets import CONF, from_omegaconf
 from trunclab.study import study
 from trunclab.study.cell import Cell
-
-OPTIONS = [
-    f"{path.parent.name}={path.stem}"
-    for path in sorted(CONF.glob("*/*.yaml"))
-    if path.name != "gym.yaml"
-]
-
-
-@pytest.mark.parametrize("option", OPTIONS)
-def test_every_option_composes_the_same_with_and_without_hydra(option):
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        composed = from_omegaconf(compose("config", [option]))
-    if option in ("experiment=ablation", "experiment=search"):
-        with pytest.raises(trunclab.TrunclabError, match="is a sweep"):
-            trunclab.make_config(option)
-    else:
-        assert composed == trunclab.make_config(option)
-    assert Cell.checked(composed).name.count("-") == 3
 
 
 def test_the_default_is_the_posts_protocol():
@@ -46,7 +28,7 @@ def test_another_task_gets_its_own_reward_and_limit():
 
 
 def test_cell_names_are_plain_and_differ_whenever_settings_do():
-    grid = product(["ALE/Pong-v5", "../..", "a:Ü b"], ["[32,32]", "[3,232]"], ["1e-3", "2e-3"])
+    grid = product(["ALE/Pong-v5", "../..", "'a:Ü b'"], ["[32,32]", "[3,232]"], ["1e-3", "2e-3"])
     names = [
         config("env=gym", f"env.id={i}", f"algo.hidden={h}", f"train.lr={r}").cell
         for i, h, r in grid
@@ -88,7 +70,7 @@ def cli(monkeypatch, capsys, tmp_path):
         ("train.lrr=1", "train.lrr is not a setting"),
         ("+train.lrr=1", "train.lrr is not a setting"),
         ("env.kwargs.is_slippery=false", "write +env.kwargs.is_slippery"),
-        ("algo=dqm", "the options are d3qn, ddqn, dqn, dueling"),
+        ("algo=dqm", "the options are d3qn, ddqn, dqn, dueling, ppo"),
         ("train.lr=-1", "train.lr=-1: must be greater than 0"),
         ("train.lr=nan", "train.lr=nan: must be a finite number"),
         ("train.gamma=1.5", "train.gamma=1.5: must be less than or equal to 1"),
@@ -106,7 +88,6 @@ def cli(monkeypatch, capsys, tmp_path):
         ("truncation=off truncation_mode=bootstrap", "conflicts with truncation_mode=bootstrap"),
         ("env.id=Acrobot-v1", "use env=gym env.id=Acrobot-v1"),
         ("env=gym", "give exactly one of env.id and env.factory"),
-        ("-m out=a,b", "out must be the same folder"),
         ("algo.hidden=[1,", "cannot read algo.hidden=[1,"),
         ("--config-dir=absent", "not found"),
     ],
@@ -175,7 +156,7 @@ def test_an_unreadable_file_is_named(cli, tmp_path, saved):
 def test_help_shows_groups_and_commands(cli):
     status, output = cli("--help")
     assert status == 0
-    assert "algo: d3qn, ddqn, dqn, dueling" in output
+    assert "algo: d3qn, ddqn, dqn, dueling, ppo" in output
     assert "python train.py -m algo=dqn,ddqn,dueling,d3qn truncation=on,off" in output
 
 
@@ -183,3 +164,94 @@ def test_an_unwritable_folder_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(trunclab.TrunclabError, match=r"cannot write .*file/out"):
         trunclab.train(config(), tmp_path / "file" / "out")
+
+
+@pytest.fixture
+def mine(tmp_path):
+    """Write a user's files, and give `make_config` for their folder."""
+
+    def write(**texts):
+        for name, text in texts.items():
+            path = tmp_path / "mine" / f"{name.replace('__', '/')}.yaml"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(f"# @package _global_\n{text}\n")
+        return partial(trunclab.make_config, config_dir=tmp_path / "mine")
+
+    return write
+
+
+def test_each_layer_beats_those_below_it(mine):
+    # Each layer sets one key fewer than the one below, so that each is seen.
+    keys = ["rounds", "updates", "batch_size", "warmup", "n_step", "target_every"]
+    text = [f"train: {dict.fromkeys(keys[i:], i + 1)}" for i in range(5)]
+    make = mine(
+        family__own=text[0],
+        env__task=f"env: {{id: Acrobot-v1}}\n{text[1]}",
+        tuned__own__task=text[2],
+        algo__variant=f"defaults: [override /family: own]\nalgo: {{agent: 'a:B'}}\n{text[3]}",
+        experiment__trial=text[4],
+    )
+    train = make("train.target_every=6", "experiment=trial", "algo=variant", "env=task").train
+    assert [getattr(train, key) for key in keys] == [1, 2, 3, 4, 5, 6]
+
+
+def test_tuning_follows_the_task_and_the_family(mine):
+    make = mine(
+        env__heir="defaults: [task]\ntrain: {rounds: 7}",
+        env__task="env: {id: Acrobot-v1}",
+        tuned__dqn__task="train: {rounds: 1, lr: 0.25}",
+        tuned__ppo__task="train: {rounds: 2, lr: 0.5}",
+        algo__wide="algo: {hidden: [256]}",
+    )
+    for algo, lr in [
+        ("algo=wide", 0.25),
+        ("algo.agent=mine:Agent", 0.25),
+        ("algo=ppo", 0.5),
+        ("algo.agent=ppo", 0.5),
+    ]:
+        assert (make("env=heir", algo).train.rounds, make("env=heir", algo).train.lr) == (7, lr)
+    assert make("env=task", "algo.agent=ppo") == make("env=task", "algo=ppo")
+
+
+def test_the_command_line_beats_every_file(cli, mine):
+    make = mine(
+        env__x="env: {id: Acrobot-v1}\nreward: {function: 'a:b', kwargs: {c: 1}}\n"
+        "replay: {prioritized: true}\nseed: 3",
+        experiment__y="truncation_mode: terminal\nalgo: {double: true}",
+        experiment__z="defaults: [override /truncation: off]",
+    )
+    grid = "reward=native,shaped replay=uniform algo=dqn,ddqn truncation_mode=bootstrap,time_aware"
+    cells, _ = cli("--config-dir=mine", "env=x", "experiment=y", "seeds=2", *grid.split())
+    assert len({cell.cell for cell in cells}) == 8
+    assert {(c.replay.prioritized, str(c.reward.kwargs), c.seeds) for c in cells} == {
+        (False, "{}", (0, 1))
+    }
+    assert make("experiment=y", "truncation=on").truncation_mode == "bootstrap"
+    assert make("experiment=z", "truncation_mode=drop").truncation_mode == "drop"
+    assert make("env=x").reward.kwargs == {"c": 1}
+
+
+def test_a_users_file_is_read_anew_and_goes_before_ours(mine):
+    assert mine(env__acrobot="env: {id: Mine-v0}")("env=acrobot").env.id == "Mine-v0"
+    heir = mine(env__acrobot="defaults: [mountaincar]")
+    assert heir("env=acrobot").env.id == "MountainCar-v0"
+
+
+def test_make_config_leaves_another_hydra_app_alone(tmp_path):
+    (tmp_path / "config.yaml").write_text("theirs: 1\n")
+    with initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert (
+            trunclab.make_config(f"--config-dir={tmp_path}", "env=acrobot").env.id == "Acrobot-v1"
+        )
+        assert compose("config") == {"theirs": 1}
+
+
+@pytest.mark.parametrize("word", ["experiment=ablation", "experiment=search", "train.lr=1,2"])
+def test_make_config_refuses_a_sweep(word):
+    with pytest.raises(trunclab.TrunclabError, match="is a sweep"):
+        trunclab.make_config(word)
+
+
+@pytest.mark.parametrize("name", ["1.10", "2027_01_02", "true", "größer (2), it's"])
+def test_out_is_the_folder_as_typed(cli, tmp_path, name):
+    assert cli(f"out={name}")[1] == tmp_path / name

@@ -1,5 +1,5 @@
 # @package _global_
-# The protocol of the blog post that this project tests; see docs/results.md.
+# The task of the blog post that this project tests; see docs/results.md.
 defaults:
   - override /reward: shaped
 
@@ -7,18 +7,3 @@ env:
   id: CartPole-v1
   only_for: CartPole-v*
   time_limit: 200
-
-train:
-  rounds: 500
-  collect: episode
-  updates: 8
-  batch_size: 64
-  buffer_size: 100000
-  warmup: 500
-  gamma: 0.98
-  target_every: 20
-  optimizer: sgd
-  lr: 1.0e-3
-  loss: mse
-  grad_clip: null
-  epsilon: {start: 0.9, end: 0.01, rounds: 200}

@@ -5,18 +5,7 @@ env:
   only_for: trunclab/TwoGoals-v*
 
 train:
-  rounds: 4000
-  collect: 8
-  updates: 4
-  warmup: 200
   gamma: 0.99
-  target_every: 25
-  lr: 1.0e-3
-  lr_decay: 1.0
-  loss: mse # the exact answers are means, and Huber's loss finds something nearer the median
-  grad_clip: null
-  epsilon: {start: 1.0, end: 0.3, rounds: 1250}
 
 eval:
-  every: 400
   episodes: 100

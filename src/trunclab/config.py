@@ -21,9 +21,19 @@ from trunclab.errors import TrunclabError
 from trunclab.truncation import MODES, SWITCH, Mode, find_mode
 
 MAX_SEEDS = 10_000
+FIRST_SEEDS = 10  # with which seeds=auto begins
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 # These say which runs to make and how. They change no result, so they are no part of a cell.
-LOGISTICS = ("seeds", "seeds_per_job", "checkpoint", "allow_source_change")
+LOGISTICS = (
+    "seeds",
+    "auto_seeds",
+    "max_seeds",
+    "compare",
+    "seeds_per_job",
+    "checkpoint",
+    "hang_seconds",
+    "allow_source_change",
+)
 
 
 def _no_bool(value: Any) -> Any:
@@ -230,11 +240,15 @@ class Config:
         tuple[Seed, ...],
         Field(min_length=1, max_length=MAX_SEEDS),
         BeforeValidator(lambda n: range(min(n, MAX_SEEDS + 1)) if type(n) is int else n),
-        _valid_values(f"a count from 1 to {MAX_SEEDS}, or a list of seeds from 0 to 2^32-1"),
+        _valid_values(f"auto, a count from 1 to {MAX_SEEDS}, or a list of seeds from 0 to 2^32-1"),
     ]
     seeds_per_job: PositiveCount | None
     checkpoint: Checkpoint
     allow_source_change: bool
+    auto_seeds: bool = False  # `seeds` are then only the first
+    max_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS), Number] = 200
+    compare: str | None = None
+    hang_seconds: Positive | None = 600
     fast: bool = True
     ppo: Ppo | None = None
     sac: Sac | None = None
@@ -283,6 +297,10 @@ class Config:
             if type(seed) is not int or not 0 <= seed < 2**32:
                 raise TrunclabError(f"seed={seed}: must be one whole number from 0 to 2^32-1")
             values["seeds"] = [seed]
+        if str(values.get("seeds")).lower() == "auto":
+            most = values.get("max_seeds")
+            first = min(FIRST_SEEDS, max(most, 1)) if type(most) is int else FIRST_SEEDS
+            values |= {"seeds": first, "auto_seeds": True}
         if isinstance(values.get("env"), Mapping):
             values["env"] = _without_task_guard(dict(values["env"]))
         try:

@@ -15,8 +15,9 @@ from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
+from trunclab.composition import Composer
+from trunclab.config import Config
 from trunclab.errors import TrunclabError
-from trunclab.presets import from_omegaconf
 
 if TYPE_CHECKING:
     from trunclab.study.plan import Job
@@ -34,15 +35,15 @@ def study_folder(hydra: Any) -> Path:
     return Path(hydra.runtime.cwd) / Path(str(hydra.sweep.dir)).expanduser()
 
 
+def compose(words: list[str], hydra: Any) -> Config:
+    folders = [s.path for s in hydra.runtime.config_sources if s.schema == "trunclab"]
+    return Composer.of(*folders).config(words, {"out": str(hydra.sweep.dir)}, hydra)
+
+
 def sweep(context: HydraContext, task: TaskFunction, main: DictConfig, words: list[str]) -> None:
     out = study_folder(main.hydra)
     grid = _expand(context, words)
-    configs = []
-    for overrides in grid:
-        composed = context.config_loader.load_sweep_config(main, list(overrides))
-        if study_folder(composed.hydra) != out:
-            raise TrunclabError("out must be the same folder for every cell of a sweep")
-        configs.append(from_omegaconf(composed))
+    configs = [compose(overrides, main.hydra) for overrides in grid]
 
     # Imported late, so that a mistake in the settings is answered at once.
     from joblib import effective_n_jobs

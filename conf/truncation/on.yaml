@@ -1,5 +1,0 @@
-# @package _global_
-defaults:
-  - override /truncation_mode: bootstrap
-
-truncation: "on"
