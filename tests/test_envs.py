@@ -23,7 +23,7 @@ from trunclab.training.stack import Stack
 @pytest.mark.parametrize("env_id", DYNAMICS)
 def test_compiled_tasks_match_gymnasium_step_for_step(env_id):
     settings = config("env=gym", f"env.id={env_id}").env
-    batch, env = make_batch(settings, describe(settings).spaces, 2), gym.make(env_id)
+    batch, env = make_batch(settings, describe(settings).spaces, [0, 1]), gym.make(env_id)
     assert isinstance(batch, ClassicBatch)
     batch.playing[1] = True
     rng, terminations = np.random.default_rng(0), 0
@@ -34,7 +34,7 @@ def test_compiled_tasks_match_gymnasium_step_for_step(env_id):
         for _ in range(200):
             # Pushing along with the motion reaches the goals and the walls.
             along = (env.action_space.n - 1) * int(observation[-1] > 0)
-            batch.steps["action"] = action = along if rng.random() < 0.8 else int(rng.integers(2))
+            batch.actions[:] = action = along if rng.random() < 0.8 else int(rng.integers(2))
             observation, reward, terminated, _, _ = env.step(action)
             batch.step()
             np.testing.assert_allclose(batch.next_observation[1], observation, atol=1e-6)
@@ -139,7 +139,6 @@ def test_evaluation_ends_on_a_task_that_never_does(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (config("env=gym", "env.id=Pendulum-v1"), "needs discrete ones.*DiscretizeAction"),
         (toy("Counter", "truncation_mode=time_aware"), "needs a known limit.*env.time_limit"),
         (config("env=gym", "env.id=CartPol-v1"), "env.id=CartPol-v1.*Did you mean"),
         (config("env=gym", "env.id=absent:Thing-v0"), "No module named 'absent'"),

@@ -13,7 +13,6 @@ import pytest
 from support import QUICK, ROOT, command, config, results, scalars, start, toy, train
 
 import trunclab
-from trunclab.envs import batch
 from trunclab.results.files import study_lock
 from trunclab.study import cell
 from trunclab.training.stack import Stack
@@ -90,7 +89,6 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settin
 
 @pytest.mark.parametrize("name", ["Walk", "Unpicklable"])
 def test_a_long_history_is_restored_from_its_end_if_that_suffices(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(batch, "FULL_REPLAY_SECONDS", 0)
     settings = toy(name, "env.time_limit=7", "train.rounds=30")
     train(tmp_path / "whole", settings)
     interrupt(tmp_path / "cut", settings, 20, monkeypatch)

@@ -1,16 +1,18 @@
 """An environment's observations and actions, described in plain values.
 
-An observation of any supported space is stored as one flat row. A policy carries this
-description, so that it loads without the environment.
+An observation of any supported space is stored as one flat row, followed by its action mask if the
+task has masks. A policy carries this description, so that it loads without the environment.
 """
 
 import math
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+UNBOUNDED = 1e30  # a range this wide has no bounds: some tasks write float32's maximum for infinity
 
 
 @dataclass(frozen=True)
@@ -35,31 +37,61 @@ class Spaces:
     parts: tuple[Part, ...]
     dtype: str  # of a row: uint8 keeps images small
     frame_stack: int
-    action_counts: tuple[int, ...]  # one number for Discrete, more for MultiDiscrete
+    action_counts: tuple[int, ...]  # one number for Discrete, more for MultiDiscrete, none for Box
     action_starts: tuple[int, ...]
     action_shape: tuple[int, ...]
     action_dtype: str
+    action_low: tuple[float, ...] = ()  # a Box's bounds, flattened
+    action_high: tuple[float, ...] = ()
+    masked: bool = False  # the task says which actions each state allows
 
-    @property
+    @cached_property
     def width(self) -> int:
         return sum(part.size for part in self.parts)
 
     @property
+    def row_width(self) -> int:
+        return self.width + self.actions * self.masked
+
+    @property
+    def is_continuous(self) -> bool:
+        return bool(self.action_low)
+
+    @property
     def actions(self) -> int:
-        return math.prod(self.action_counts)
+        """The number of choices, or of a Box's dimensions."""
+        return len(self.action_low) or math.prod(self.action_counts)
+
+    @property
+    def action_size(self) -> int:
+        """How many numbers make one action."""
+        return len(self.action_low) or 1
+
+    @property
+    def images(self) -> tuple[tuple[int, tuple[int, ...]], ...]:
+        """Each picture's place in `parts`, and the shape of one of its frames."""
+        found = []
+        for index, part in enumerate(self.parts):
+            frame = part.shape[self.frame_stack > 1 :]
+            if len(frame) == 2 and min(frame) >= 36:
+                frame = (*frame, 1)
+            if part.kind != "category" and len(frame) == 3 and sorted(frame)[1] >= 5:
+                found.append((index, frame))
+        return tuple(found)
 
     @property
     def image(self) -> tuple[int, ...] | None:
-        """The shape of one frame, if the observation is a picture."""
-        if len(self.parts) > 1 or self.parts[0].kind == "category":
-            return None
-        frame = self.parts[0].shape[self.frame_stack > 1 :]
-        if len(frame) == 2 and min(frame) >= 36:
-            return (*frame, 1)
-        return frame if len(frame) == 3 and sorted(frame)[1] >= 5 else None
+        """The shape of one frame, if the whole observation is a picture."""
+        return self.images[0][1] if self.images and len(self.parts) == 1 else None
 
-    def encode(self, observation: Any, row: NDArray[Any]) -> None:
-        """Copy `observation` into `row`, or raise if that would not be the same values."""
+    def encode(self, observation: Any, row: NDArray[Any], mask: Any = None) -> None:
+        """Copy `observation` into `row`, or raise if that would not be the same values.
+
+        `mask` is laid out as the environment gives it. None allows every action.
+        """
+        if type(observation) is np.ndarray and observation.shape == self._plain_shape:
+            row[:] = observation
+            return
         start = 0
         for part in self.parts:
             value = observation
@@ -68,20 +100,63 @@ class Spaces:
             value = np.asarray(value)
             if value.size != part.size or (value.shape != part.shape and _is_permuted(value, part)):
                 raise ValueError(f"an observation has shape {value.shape}, not {part.shape}")
-            value = value.ravel()
-            row[start : start + part.size] = value
+            value, stored = value.ravel(), row[start : start + part.size]
+            stored[:] = value
             if part.kind == "category":
                 _check_categories(value.tolist(), part)
-            elif self.dtype == "uint8" and value.dtype.char not in "B?" and (row != value).any():
+            elif self.dtype == "uint8" and value.dtype.char not in "B?" and (stored != value).any():
                 raise ValueError("an observation does not fit its space's uint8 or bool")
             start += part.size
+        if self.masked:
+            row[start:] = allowed = self.allowed(mask)
+            if not np.count_nonzero(allowed):
+                raise ValueError("an action mask allows no action, though the episode goes on")
 
-    def env_action(self, index: int) -> Any:
-        """The network's output number `index`, as `env.step` takes it."""
+    def allowed(self, mask: Any) -> NDArray[np.bool_]:
+        """Which choices `mask` allows. It lists the values of an action's elements in turn."""
+        if mask is None:
+            return np.ones(self.actions, bool)
+        flags = np.asarray(np.hstack(mask) if isinstance(mask, tuple) else mask, bool).ravel()
+        if flags.size != sum(self.action_counts):
+            raise ValueError(
+                f"an action mask has {flags.size} entries, not {sum(self.action_counts)}"
+            )
+        if len(self.action_counts) == 1:
+            return flags
+        elements = np.split(flags, np.cumsum(self.action_counts)[:-1])
+        return reduce(np.logical_and.outer, elements).ravel()
+
+    def env_action(self, action: ArrayLike) -> Any:
+        """The agent's action, as `env.step` takes it.
+
+        The agent gives a choice's index, or for each dimension of a Box a number that runs from
+        -1 to 1 between its bounds. Box actions may have leading axes, which are kept.
+        """
+        action = np.asarray(action)
+        if self.is_continuous:
+            centre, radius, low, high = self._action_scale
+            scaled = np.minimum(np.maximum(centre + radius * action, low), high)
+            if not self.action_dtype.startswith("float"):
+                scaled = scaled.round()
+            return scaled.astype(self.action_dtype).reshape(action.shape[:-1] + self.action_shape)
+        index = int(action.item())
         if not self.action_shape:
             return self.action_starts[0] + index
         digits = np.add(np.unravel_index(index, self.action_counts), self.action_starts)
         return digits.reshape(self.action_shape).astype(self.action_dtype)
+
+    @cached_property
+    def _action_scale(self) -> tuple[NDArray[np.float64], ...]:
+        low, high = np.array(self.action_low), np.array(self.action_high)
+        bottom, top = np.where(high / 2 - low / 2 < UNBOUNDED, (low, high), [[-1.0], [1.0]])
+        return (top + bottom) / 2, (top - bottom) / 2, low, high
+
+    @cached_property
+    def _plain_shape(self) -> tuple[int, ...] | None:
+        """The shape of an array that is a whole row as it stands, if there can be one."""
+        part = self.parts[0]
+        is_plain = self.dtype == "float32" and part.kind != "category" and not part.path
+        return part.shape if is_plain and part.shape == (self.row_width,) else None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

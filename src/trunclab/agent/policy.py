@@ -26,8 +26,9 @@ class Policy:
     @torch.no_grad()
     def q_values(self, observation: Any, step: int = 0) -> NDArray[np.float32]:
         """A value for each action, from one observation as the environment gives it."""
-        row = np.empty(self._spaces.width, self._spaces.dtype)
+        row = np.empty(self._spaces.row_width, self._spaces.dtype)
         self._spaces.encode(observation, row)
+        row = row[: self._spaces.width]
         t = torch.tensor([[step]], dtype=torch.float32)
         return self.network(torch.from_numpy(row)[None, None], t)[0, 0].numpy()
 

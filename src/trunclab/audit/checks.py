@@ -16,7 +16,7 @@ from trunclab.audit.clock import reward_follows_clock
 from trunclab.audit.play import Episode, as_numbers, explore, is_small, play
 from trunclab.config import Env
 from trunclab.envs.describe import describe
-from trunclab.envs.make import opened, time_limits
+from trunclab.envs.make import opened
 from trunclab.errors import explain
 from trunclab.spaces import Spaces
 
@@ -122,11 +122,6 @@ def _nested_limits(
     settings: Env, env: gym.Env, spaces: Spaces, episodes: list[Episode], limit: int | None
 ) -> Iterator[Finding]:
     advice = "The shorter one wins, so env.time_limit cannot lengthen episodes. Keep one."
-    if len(limits := time_limits(env)) > 1:
-        yield Finding(
-            "fault", f"Nested limits: it has TimeLimit wrappers of {limits} steps. {advice}"
-        )
-        return
     if limit is None:
         return
     # What is still truncated without the outer limit has a limit of its own.

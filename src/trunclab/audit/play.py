@@ -30,7 +30,7 @@ class Episode:
 
 
 def is_small(spaces: Spaces) -> bool:
-    return spaces.width <= 128
+    return spaces.row_width <= 128
 
 
 def as_numbers(observations: list[bytes]) -> NDArray[np.float32]:
@@ -55,7 +55,7 @@ def explore(
 
 
 def play(env: gym.Env, spaces: Spaces, seed: int, actions: Iterable[int]) -> Episode:
-    row = np.empty(spaces.width, spaces.dtype)
+    row = np.empty(spaces.row_width, spaces.dtype)
 
     def remember(observation: object) -> None:
         spaces.encode(observation, row)

@@ -1,28 +1,29 @@
-"""One environment for each seed, stepped together."""
+"""Many environments, stepped together."""
 
 import zlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable
-from time import perf_counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trunclab.config import Env
-from trunclab.envs.isolation import OwnGlobalRandomness
+from trunclab.envs.isolation import Globals
 from trunclab.envs.make import close, make_env
+from trunclab.envs.wrappers import Episodes, action_mask
 from trunclab.errors import TrunclabError, explain
 from trunclab.spaces import Spaces
 
-# One step of one seed. `lane` is the seed's place in the stack.
+# One step of one environment.
 STEP = np.dtype(
     [
         ("reward", "f8"),  # the environment's own
         ("shaped", "f8"),  # the reward function's
-        ("value", "f4"),  # the highest Q-value before the step
-        ("lane", "i4"),
+        ("value", "f4"),  # the agent's estimate before the step
+        ("lane", "i4"),  # the seed's place in the stack
+        ("copy", "i4"),  # which of the seed's environments
         ("t", "i4"),
         ("action", "i4"),
         ("terminated", "?"),
@@ -30,8 +31,6 @@ STEP = np.dtype(
     ],
     align=True,
 )
-# Replaying a longer history than this would make resuming as slow as starting again.
-FULL_REPLAY_SECONDS = 30.0
 
 State = dict[str, NDArray[Any]]
 
@@ -41,8 +40,9 @@ class EnvBatch(ABC):
 
     def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
         self.name = settings.name
-        self.observation = np.zeros((lanes, spaces.width), spaces.dtype)
+        self.observation = np.zeros((lanes, spaces.row_width), spaces.dtype)
         self.next_observation = np.zeros_like(self.observation)
+        self.actions = np.zeros((lanes, spaces.action_size), np.float32)  # in the agent's units
         self.steps = np.zeros(lanes, STEP)
         self.steps["lane"] = np.arange(lanes)
         self.playing = np.zeros(lanes, bool)
@@ -54,14 +54,14 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def step(self) -> None:
-        """Take `steps["action"]` in each playing lane; fill reward, flags and next observation."""
+        """Take `actions` in each playing lane; fill reward, flags and next observation."""
 
     @abstractmethod
     def state(self, lane: int) -> State: ...
 
     @abstractmethod
     def restore(self, lane: int, state: State) -> bool:
-        """Return to `state`, and say whether that worked."""
+        """Return to `state`, and say whether it is exactly as it was."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -78,122 +78,142 @@ class GymBatch(EnvBatch):
     loaded, and Box2D's and Atari's come back without their state.
     """
 
-    def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
-        super().__init__(settings, spaces, lanes)
-        self.settings, self.spaces = settings, spaces
-        self.envs = [make_env(settings) for _ in range(lanes)]
-        if len({id(env.unwrapped) for env in self.envs}) < lanes:
-            raise TrunclabError(f"{settings.name} must return a new environment at every call")
-        self.histories = [_History() for _ in range(lanes)]
-        self._globals: dict[int, OwnGlobalRandomness] = {}
+    def __init__(
+        self, settings: Env, spaces: Spaces, seeds: Sequence[int], limit: int | None = None
+    ) -> None:
+        super().__init__(settings, spaces, len(seeds))
+        self.spaces = spaces
+        self._make = lambda lane: make_env(settings, seeds[lane], limit)
+        self._lanes: dict[int, _Lane] = {}  # opened at their first reset
+        self._outer = Globals(0)
         self._rows = list(self.next_observation)
-        self._actions = [spaces.env_action(index) for index in range(spaces.actions)]
-        self._action, self._reward, self._terminated, self._truncated = (
-            self.steps[field] for field in ("action", "reward", "terminated", "truncated")
+        self._choices = (
+            [] if spaces.is_continuous else [*map(spaces.env_action, range(spaces.actions))]
+        )
+        self._reward, self._terminated, self._truncated = (
+            self.steps[field] for field in ("reward", "terminated", "truncated")
         )
 
     def reset(self, lane: int, seed: int) -> None:
-        self._guarded(self._reset, lane, seed)
+        self._each(self._reset, [lane], {lane: seed})
 
     def step(self) -> None:
-        actions = self._action.tolist()
-        for lane in self.playing.nonzero()[0].tolist():
-            self._guarded(self._step, lane, actions[lane])
+        self._step_lanes(self.playing.nonzero()[0].tolist())
 
     def state(self, lane: int) -> State:
-        return {name: np.array(value) for name, value in vars(self.histories[lane]).items()}
+        history = self._lanes[lane].history if lane in self._lanes else _History()
+        return {name: np.array(value) for name, value in vars(history).items()}
 
     def restore(self, lane: int, state: State) -> bool:
-        last = len(state["seeds"]) - 1
-        # The whole history also restores what an environment carries from episode to episode.
-        attempts = [0] if state["seconds"] < FULL_REPLAY_SECONDS else [max(last - 1, 0), 0]
-        exact = any(self._replays(lane, state, first) for first in attempts)
-        self.histories[lane] = _History.from_state(state)
+        """Play the whole history again, since a task may carry anything between episodes."""
+        self._close(lane)
+        exact = self._replays(lane, state)
+        if self.faults.pop(lane, None):
+            self._close(lane)
+        elif lane in self._lanes:
+            self._lanes[lane].history = _History(state)
         return exact
 
     def close(self) -> None:
-        for env in self.envs:
-            close(env)
+        for lane in list(self._lanes):
+            self._close(lane)
 
-    def _guarded(self, call: Callable[[int, int], None], lane: int, argument: int) -> None:
-        """Keep one seed's broken environment from stopping the others."""
-        started = perf_counter()
+    def _close(self, lane: int) -> None:
+        if lane in self._lanes:
+            close(self._lanes.pop(lane).env)
+
+    def _each(self, call: Callable[[int, Any], None], lanes: list[int], arguments: Any) -> None:
+        """Keep one lane's broken environment from stopping the others."""
+        self._outer.save()
         try:
-            self._isolated(call, lane, argument)
-        except Exception as error:
-            self.fail(lane, f"{self.name} failed: {explain(error)}{_where(error)}")
-        self.histories[lane].seconds += perf_counter() - started
-
-    def _isolated(self, call: Callable[[int, int], None], lane: int, argument: int) -> None:
-        if lane not in self._globals:  # the first call is a reset, and its argument a seed
-            self._globals[lane] = OwnGlobalRandomness(argument)
-        if self._globals[lane].is_needed:
-            self._globals[lane].run(call, lane, argument)
-        else:
-            call(lane, argument)
+            for lane in lanes:
+                try:
+                    call(lane, arguments[lane])
+                except (Exception, SystemExit) as error:
+                    self.fail(lane, f"{self.name} failed: {explain(error)}{_where(error)}")
+        finally:
+            self._outer.load()
 
     def _reset(self, lane: int, seed: int) -> None:
-        observation, _ = self.envs[lane].reset(seed=seed)
-        self.spaces.encode(observation, self.observation[lane])
-        history = self.histories[lane]
+        if lane not in self._lanes:
+            env = self._make(lane)
+            if any(env.unwrapped is other.env.unwrapped for other in self._lanes.values()):
+                raise TrunclabError("it must return a new environment at every call")
+            self._lanes[lane] = _Lane(env, seed)
+        own, row = self._lanes[lane], self.observation[lane]
+        own.globals.load()
+        observation, info = own.env.reset(seed=seed)
+        mask = action_mask(own.env, info) if self.spaces.masked else None
+        own.globals.save()
+        self.spaces.encode(observation, row, mask)
+        history = own.history
         history.seeds.append(seed)
         history.starts.append(len(history.actions))
-        history.checksums.append(zlib.crc32(self.observation[lane].data))
+        history.checksums.append(zlib.crc32(row.data))
 
-    def _step(self, lane: int, action: int) -> None:
-        env_action = self._actions[action]
-        if self.spaces.action_shape:
-            env_action = env_action.copy()  # an environment may change it in place
-        observation, reward, terminated, truncated, _ = self.envs[lane].step(env_action)
+    def _step_lanes(self, lanes: list[int]) -> None:
+        self._numbers = self.actions.tolist()
+        if self.spaces.is_continuous:
+            self._each(self._step, lanes, self.spaces.env_action(self.actions))
+            return
+        choices = {lane: self._choices[int(self._numbers[lane][0])] for lane in lanes}
+        if self.spaces.action_shape:  # an environment may change an array in place
+            choices = {lane: choice.copy() for lane, choice in choices.items()}
+        self._each(self._step, lanes, choices)
+
+    def _step(self, lane: int, action: Any) -> None:
+        own, row, spaces = self._lanes[lane], self._rows[lane], self.spaces
+        own.globals.load()
+        observation, reward, terminated, truncated, info = own.env.step(action)
+        mask = action_mask(own.env, info) if spaces.masked else None
+        own.globals.save()
         if type(reward) is not float:
             reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
         self._reward[lane] = reward
         self._terminated[lane] = terminated = bool(terminated)
         self._truncated[lane] = truncated = bool(truncated)
-        row = self._rows[lane]
-        self.spaces.encode(observation, row)
-        history = self.histories[lane]
-        history.actions.append(action)
+        if (terminated or truncated) and spaces.masked and not spaces.allowed(mask).any():
+            mask = None
+        spaces.encode(observation, row, mask)
+        history = own.history
+        history.actions.fromlist(self._numbers[lane])
         checksums = history.checksums
-        checksums[-1] = hash((checksums[-1], zlib.crc32(row.data), reward, terminated, truncated))
+        checksums[-1] = hash((checksums[-1], zlib.crc32(row), reward, terminated, truncated))  # type: ignore[arg-type]
 
-    def _replays(self, lane: int, state: State, first: int) -> bool:
-        """Play the stored episodes from `first` on in a new environment; did they all repeat?"""
-        close(self.envs[lane])
-        self._globals.pop(lane, None)
-        self.envs[lane] = make_env(self.settings)
-        self.histories[lane] = history = _History()
+    def _replays(self, lane: int, state: State) -> bool:
         episodes = np.split(state["actions"], state["starts"][1:])
-        for episode in range(first, len(episodes)):
-            self._isolated(self._reset, lane, int(state["seeds"][episode]))
-            for count, action in enumerate(episodes[episode].tolist(), 1):
-                self._isolated(self._step, lane, action)
-                ended = self._terminated[lane] or self._truncated[lane]
-                if ended and count < len(episodes[episode]):
+        for seed, actions, checksum in zip(
+            state["seeds"], episodes, state["checksums"], strict=False
+        ):
+            self.reset(lane, int(seed))
+            ended = False
+            for action in actions.reshape(-1, self.spaces.action_size):
+                if ended or lane in self.faults:
                     return False
-            if history.checksums[-1] != state["checksums"][episode]:
+                self.actions[lane] = action
+                self._step_lanes([lane])
+                ended = self._terminated[lane] or self._truncated[lane]
+            if lane in self.faults or self._lanes[lane].history.checksums[-1] != checksum:
                 return False
         return True
+
+
+class _Lane:
+    def __init__(self, env: Episodes, first_seed: int) -> None:
+        self.env, self.globals, self.history = env, Globals(first_seed), _History()
 
 
 class _History:
     """What one environment was asked to do, and a checksum of its answers in each episode."""
 
-    def __init__(self) -> None:
-        self.actions = array("H")
+    def __init__(self, state: State | None = None) -> None:
+        self.actions = array("f")
         self.seeds, self.starts, self.checksums = array("q"), array("q"), array("q")
-        self.seconds = 0.0
-
-    @classmethod
-    def from_state(cls, state: State) -> "_History":
-        history = cls()
-        for name in ("actions", "seeds", "starts", "checksums"):
-            getattr(history, name).frombytes(state[name].tobytes())
-        history.seconds = float(state["seconds"])
-        return history
+        for name, values in vars(self).items() if state else ():
+            values.frombytes(state[name].astype(values.typecode).tobytes())  # type: ignore[index]
 
 
-def _where(error: Exception) -> str:
+def _where(error: BaseException) -> str:
     trace = error.__traceback__
     while trace is not None and trace.tb_next is not None:
         trace = trace.tb_next

@@ -1,6 +1,7 @@
 """Gymnasium's classic-control tasks, compiled. Tests hold them to Gymnasium step for step."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,17 @@ from trunclab.spaces import Spaces
 Array = NDArray[Any]
 
 
-def make_batch(settings: Env, spaces: Spaces, lanes: int) -> EnvBatch:
-    """The compiled task if it is asked for unchanged, and Gymnasium's own otherwise."""
+def make_batch(
+    settings: Env, spaces: Spaces, seeds: Sequence[int], limit: int | None = None
+) -> EnvBatch:
+    """A lane for each of `seeds`: compiled if the task is asked for unchanged.
+
+    The caller counts steps, and ends episodes at `limit`, or else at the settings' own.
+    """
     unchanged = not settings.kwargs and not settings.wrappers and settings.frame_stack == 1
-    batch = ClassicBatch if settings.id in DYNAMICS and unchanged else GymBatch
-    return batch(settings, spaces, lanes)
+    if settings.id in DYNAMICS and unchanged and not settings.timeout_at:
+        return ClassicBatch(settings, spaces, len(seeds))
+    return GymBatch(settings, spaces, seeds, limit)
 
 
 class ClassicBatch(EnvBatch):
@@ -36,7 +43,7 @@ class ClassicBatch(EnvBatch):
         self._states[lane] = self._starter.state
 
     def step(self) -> None:
-        self._dynamics(self._states, self.steps, self.playing, self.next_observation)
+        self._dynamics(self._states, self.actions, self.steps, self.playing, self.next_observation)
 
     def state(self, lane: int) -> State:
         return {"state": self._states[lane]}
@@ -50,7 +57,9 @@ class ClassicBatch(EnvBatch):
 
 
 @njit(cache=True)
-def _cartpole(states: Array, steps: Array, playing: Array, observations: Array) -> None:
+def _cartpole(
+    states: Array, actions: Array, steps: Array, playing: Array, observations: Array
+) -> None:
     pole_mass, total_mass, half_length, dt = 0.1, 1.1, 0.5, 0.02
     moment = pole_mass * half_length
     for lane in range(len(states)):
@@ -59,7 +68,9 @@ def _cartpole(states: Array, steps: Array, playing: Array, observations: Array) 
         state, step = states[lane], steps[lane]
         x, speed, angle, spin = state
         cos, sin = math.cos(angle), math.sin(angle)
-        push = ((10.0 if step.action == 1 else -10.0) + moment * spin**2 * sin) / total_mass
+        push = (
+            (10.0 if int(actions[lane, 0]) == 1 else -10.0) + moment * spin**2 * sin
+        ) / total_mass
         inertia = half_length * (4.0 / 3.0 - pole_mass * cos**2 / total_mass)
         spin_rate = (9.8 * sin - cos * push) / inertia
         state[0] = x + dt * speed
@@ -73,13 +84,15 @@ def _cartpole(states: Array, steps: Array, playing: Array, observations: Array) 
 
 
 @njit(cache=True)
-def _mountain_car(states: Array, steps: Array, playing: Array, observations: Array) -> None:
+def _mountain_car(
+    states: Array, actions: Array, steps: Array, playing: Array, observations: Array
+) -> None:
     for lane in range(len(states)):
         if not playing[lane]:
             continue
         step = steps[lane]
         x, speed = states[lane]
-        speed += (step.action - 1) * 0.001 + math.cos(3 * x) * -0.0025
+        speed += (int(actions[lane, 0]) - 1) * 0.001 + math.cos(3 * x) * -0.0025
         speed = min(max(speed, -0.07), 0.07)
         x = min(max(x + speed, -1.2), 0.6)
         if x == -1.2 and speed < 0:
@@ -108,13 +121,15 @@ def _acrobot_rates(state: Array, torque: float) -> Array:
 
 
 @njit(cache=True)
-def _acrobot(states: Array, steps: Array, playing: Array, observations: Array) -> None:
+def _acrobot(
+    states: Array, actions: Array, steps: Array, playing: Array, observations: Array
+) -> None:
     dt = 0.2
     for lane in range(len(states)):
         if not playing[lane]:
             continue
         state, step = states[lane], steps[lane]
-        torque = step.action - 1.0
+        torque = int(actions[lane, 0]) - 1.0
         k1 = _acrobot_rates(state, torque)
         k2 = _acrobot_rates(state + dt / 2 * k1, torque)
         k3 = _acrobot_rates(state + dt / 2 * k2, torque)

@@ -3,15 +3,20 @@
 import math
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from trunclab.config import Env
-from trunclab.envs.make import layers, opened, time_limits
+from trunclab.config import Config, Env
+from trunclab.envs.isolation import seeded
+from trunclab.envs.make import opened
+from trunclab.envs.rewards import load_reward
+from trunclab.envs.wrappers import Episodes, action_mask, keeps, layers
 from trunclab.errors import TrunclabError
 from trunclab.spaces import Part, Spaces
 
@@ -22,22 +27,47 @@ MAX_CATEGORIES = 65_536
 @dataclass(frozen=True)
 class Task:
     spaces: Spaces
-    time_limit: int | None
+    time_limit: int | None  # the one that binds, in the agent's steps
     threshold: float | None
     modules: frozenset[str]  # those that define or register the environment and its wrappers
+    normalizes_observations: bool  # it came with Gymnasium's wrapper, which the learner replaces
+    normalizes_rewards: bool
+
+
+def settled(config: Config) -> tuple[Config, Task]:
+    """The settings as they will really run. Raises whatever the task would make go wrong later."""
+    task = describe(config.env)
+    if config.mode.sees_clock and task.time_limit is None:
+        raise TrunclabError(
+            f"truncation_mode={config.truncation_mode} needs a known limit, and "
+            f"{config.env.name} has none; set env.time_limit. If the task ends its episodes "
+            "itself, trunclab-check finds the step"
+        )
+    if not config.mode.learned_from and task.time_limit == 1:
+        raise TrunclabError(
+            f"truncation_mode={config.truncation_mode} learns nothing unless env.time_limit > 1"
+        )
+    load_reward(config.reward)
+    train = replace(
+        config.train,
+        normalize_observations=config.train.normalize_observations or task.normalizes_observations,
+        normalize_rewards=config.train.normalize_rewards or task.normalizes_rewards,
+    )
+    env = replace(config.env, time_limit=task.time_limit or "none")
+    return replace(config, env=env, train=train), task
 
 
 def describe(settings: Env) -> Task:
-    with opened(settings) as env:
-        limits = time_limits(env)
-        limit = limits[0] if limits and settings.time_limit != "none" else None
+    with opened(settings) as env, seeded(0):
         modules = {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__}
         modules.add(settings.name.partition(":")[0] if ":" in settings.name else "")
         return Task(
             spaces=describe_spaces(env, settings),
-            time_limit=limit,
-            threshold=_threshold(env, limit),
+            time_limit=env.limit,
+            threshold=_threshold(env, env.limit),
             modules=frozenset(modules & sys.modules.keys()),
+            normalizes_observations="observations" in env.normalized,
+            normalizes_rewards="rewards" in env.normalized,
         )
 
 
@@ -51,17 +81,35 @@ def describe_spaces(env: gym.Env, settings: Env) -> Spaces:
     parts = tuple(_parts(space, (), settings.normalize))
     if not sum(part.size for part in parts):
         raise TrunclabError(f"{settings.name} has an empty observation; give it at least one value")
-    is_bytes = isinstance(space, spaces.Box) and space.dtype in (np.uint8, np.bool_)
-    counts, starts = _choices(env.action_space, settings.name)
-    return Spaces(
+    described = Spaces(
         parts=parts,
-        dtype="uint8" if is_bytes else "float32",
+        dtype="uint8" if _is_bytes(space, parts) else "float32",
         frame_stack=settings.frame_stack,
-        action_counts=counts,
-        action_starts=starts,
         action_shape=tuple(map(int, env.action_space.shape or ())),
         action_dtype=str(env.action_space.dtype),
+        **_actions(env.action_space, settings.name),
     )
+    return replace(described, masked=not described.is_continuous and _offers_masks(env))
+
+
+def _offers_masks(env: gym.Env) -> bool:
+    """A mask describes the actions of the layer that makes it, which a wrapper may have changed."""
+    try:
+        info = env.reset(seed=0)[1]
+        makers = [layer for layer in layers(env) if hasattr(layer, "action_masks")]
+        maker = makers[0] if makers else env.unwrapped
+        return action_mask(env, info) is not None and maker.action_space == env.action_space
+    except (Exception, SystemExit):
+        return False  # training says which seeds it fails for
+
+
+def _is_bytes(space: gym.Space, parts: tuple[Part, ...]) -> bool:
+    """Whether it has arrays of bytes, and nothing that a byte cannot hold."""
+    leaves = [reduce(getitem, part.path, space) for part in parts]  # type: ignore[arg-type]
+    boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
+    categories = [part for part in parts if part.kind == "category"]
+    fit = all(min(part.low) >= 0 and max(part.high) <= 255 for part in categories)
+    return fit and bool(boxes) and all(box.dtype in (np.uint8, np.bool_) for box in boxes)
 
 
 def _parts(space: gym.Space, path: tuple[Any, ...], normalize: bool) -> Iterator[Part]:
@@ -91,19 +139,28 @@ def _parts(space: gym.Space, path: tuple[Any, ...], normalize: bool) -> Iterator
         if space.dtype == np.uint8 and (space.high == 255).all():
             yield Part(path, shape, kind="pixel")
         elif normalize:
-            low, high = (tuple(b.astype(float).ravel().tolist()) for b in (space.low, space.high))
-            yield Part(path, shape, low, high, "scaled")
+            yield Part(path, shape, *_bounds(space), "scaled")
         else:
             yield Part(path, shape)
     else:
+        is_minigrid = type(space).__name__ == "MissionSpace"
+        example = ", such as minigrid.wrappers:ImgObsWrapper or FlatObsWrapper" * is_minigrid
         raise TrunclabError(
             f"a {type(space).__name__} observation has no fixed row of numbers; add a wrapper to "
-            "env.wrappers that turns it into a Box"
+            f"env.wrappers that turns it into a Box{example}"
         )
 
 
-def _choices(space: gym.Space, name: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The count and first value of each element of an action."""
+def _bounds(box: spaces.Box) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    low, high = (tuple(each.astype(float).ravel().tolist()) for each in (box.low, box.high))
+    return low, high
+
+
+def _actions(space: gym.Space, name: str) -> dict[str, Any]:
+    """A Box's bounds, or the count and first value of each element of a discrete action."""
+    if isinstance(space, spaces.Box) and 0 < space.low.size <= MAX_ACTIONS:
+        low, high = _bounds(space)
+        return {"action_counts": (), "action_starts": (), "action_low": low, "action_high": high}
     if isinstance(space, spaces.Discrete):
         counts, starts = [int(space.n)], [int(space.start)]
     elif isinstance(space, spaces.MultiDiscrete):
@@ -112,20 +169,23 @@ def _choices(space: gym.Space, name: str) -> tuple[tuple[int, ...], tuple[int, .
         counts, starts = [2] * math.prod(space.shape), [0] * math.prod(space.shape)
     else:
         raise TrunclabError(
-            f"{name} has {type(space).__name__} actions, and Q-learning needs discrete ones: for "
-            "continuous actions add env.wrappers='[{function: gymnasium.wrappers:DiscretizeAction, "
-            "kwargs: {bins: 5}}]'"
+            f"{name} has {type(space).__name__} actions; add a wrapper to env.wrappers that offers "
+            f"Discrete, MultiDiscrete or MultiBinary ones, or a Box of 1 to {MAX_ACTIONS} numbers"
         )
     if math.prod(counts) > MAX_ACTIONS:
         raise TrunclabError(f"{name} has more than the limit of {MAX_ACTIONS} actions")
-    return tuple(counts), tuple(starts)
+    return {"action_counts": tuple(counts), "action_starts": tuple(starts)}
 
 
-def _threshold(env: gym.Env, limit: int | None) -> float | None:
-    spec = env.unwrapped.spec
-    if spec is None or spec.reward_threshold is None:
+def _threshold(env: Episodes, limit: int | None) -> float | None:
+    """The registered one, if returns still mean what they do in the registered task."""
+    *wrappers, core = layers(env)
+    registered = gym.registry.get(core.spec.id) if core.spec else None
+    if not core.spec or not registered or registered.reward_threshold is None:
         return None
-    if spec.name == "CartPole" and limit is not None:
-        # Its return is its length, so the registered threshold belongs to the registered limit.
-        return 195.0 if limit == 200 else 0.95 * limit
-    return float(spec.reward_threshold)
+    as_registered = all(keeps(each, "rewards") for each in wrappers)
+    if not as_registered or repr(core.spec.kwargs) != repr(registered.kwargs):
+        return None
+    if type(core).__module__ == "gymnasium.envs.classic_control.cartpole" and limit is not None:
+        return 195.0 if limit == 200 else 0.95 * limit  # its return is its length
+    return float(registered.reward_threshold) if limit == registered.max_episode_steps else None

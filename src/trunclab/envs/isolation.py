@@ -1,42 +1,64 @@
-"""Keep seeds apart when an environment draws from `np.random` or `random` instead of its own."""
+"""Give each environment random numbers of its own, wherever it draws them from."""
 
+import ctypes
 import random
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-TRIAL_CALLS = 50
+_PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
+_NUMPY_SEEDING: Any = np.random.bit_generator
 
 
-class OwnGlobalRandomness:
-    """Runs one environment's calls with global generators that are its alone.
+def _memory(generator: random.Random) -> memoryview:
+    """Its state in place. `getstate` and `setstate` would cost more than a step of most tasks."""
+    size = random.Random.__mro__[1].__basicsize__ - object.__basicsize__
+    state = (ctypes.c_char * size).from_address(id(generator) + object.__basicsize__)
+    return memoryview(state).cast("B")
 
-    Swapping them is slow, so it stops if the first calls have not touched them.
-    """
+
+_PYTHON_STATE = _memory(_PYTHON)
+
+
+class Globals:
+    """A state of the two global generators, `np.random` and `random`."""
+
+    __slots__ = ("_gauss", "_numpy", "_python")
 
     def __init__(self, seed: int) -> None:
-        self.is_needed = True
-        self._trials_left = TRIAL_CALLS
-        self._numpy = np.random.MT19937(seed)
-        self._python = random.Random(seed).getstate()
-        self._untouched = self._fingerprint()
+        python: Any = random.Random(seed)
+        self._numpy: Any = np.random.MT19937(seed)
+        self._python, self._gauss = bytes(_memory(python)), python.gauss_next
 
-    def run(self, call: Callable[[int, int], None], lane: int, argument: int) -> None:
-        outer_numpy, outer_python = get_bit_generator(), random.getstate()
+    def load(self) -> None:
         set_bit_generator(self._numpy)
-        random.setstate(self._python)
-        try:
-            call(lane, argument)
-        finally:
-            self._python = random.getstate()
-            set_bit_generator(outer_numpy)
-            random.setstate(outer_python)
-        if self._trials_left:
-            self._trials_left -= 1
-            self.is_needed = self._trials_left > 0 or self._fingerprint() != self._untouched
+        _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, self._gauss
 
-    def _fingerprint(self) -> Any:
-        state = self._numpy.state["state"]
-        return state["pos"], state["key"].tobytes(), self._python
+    def save(self) -> None:
+        self._numpy = get_bit_generator()
+        self._python, self._gauss = _PYTHON_STATE.tobytes(), _PYTHON.gauss_next
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Let `seed` fix the global generators, and every generator that is made without a seed."""
+    outer = Globals(seed)
+    outer.save()
+    entropy, reseed = _NUMPY_SEEDING.randbits, random.Random.seed
+    source = random.Random(f"entropy {seed}")
+
+    def seed_from_source(self: random.Random, a: Any = None, version: int = 2) -> None:
+        reseed(self, source.getrandbits(128) if a is None else a, version)
+
+    Globals(seed).load()
+    _NUMPY_SEEDING.randbits = source.getrandbits
+    random.Random.seed = seed_from_source  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        _NUMPY_SEEDING.randbits = entropy
+        random.Random.seed = reseed  # type: ignore[method-assign]
+        outer.load()

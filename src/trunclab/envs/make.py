@@ -9,31 +9,36 @@ from typing import Any
 import gymnasium as gym
 
 from trunclab.config import Env
+from trunclab.envs.isolation import seeded
+from trunclab.envs.wrappers import Episodes, Signal, layers, limit_wrappers, without_normalizers
 from trunclab.errors import TrunclabError, explain
 from trunclab.plugins import resolve
 
-NO_LIMIT = 2**62
 
+def make_env(settings: Env, seed: int = 0, limit: int | None = None, **kwargs: Any) -> Episodes:
+    """The environment with its wrappers, frame stack and limit. `kwargs` join `env.kwargs`.
 
-def make_env(settings: Env, **kwargs: Any) -> gym.Env:
-    """The environment with its limit, wrappers and frame stack. `kwargs` join `env.kwargs`."""
+    `seed` fixes whatever its constructors draw. `limit` ends its episodes at another step than
+    training's, while its wrappers are still told of training's.
+    """
     try:
-        env = _limited(settings, copy.deepcopy(settings.kwargs) | kwargs)
-        for wrapper in settings.wrappers:
-            env = resolve("env.wrappers", wrapper.function)(env, **copy.deepcopy(wrapper.kwargs))
-        if settings.frame_stack > 1:
-            env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
+        with seeded(seed):
+            return _wrapped(
+                settings, _bare(settings, copy.deepcopy(settings.kwargs) | kwargs), limit
+            )
     except TrunclabError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         key = "env.id" if settings.id else "env.factory"
-        raise TrunclabError(f"{key}={settings.name}: {explain(error)}") from error
-    return env
+        hint = f"; for a class or function, use env.factory={settings.id}" * _is_code(settings.id)
+        raise TrunclabError(f"{key}={settings.name}: {explain(error)}{hint}") from error
 
 
 @contextmanager
-def opened(settings: Env, **kwargs: Any) -> Iterator[gym.Env]:
-    env = make_env(settings, **kwargs)
+def opened(
+    settings: Env, seed: int = 0, limit: int | None = None, **kwargs: Any
+) -> Iterator[Episodes]:
+    env = make_env(settings, seed, limit, **kwargs)
     try:
         yield env
     finally:
@@ -41,49 +46,57 @@ def opened(settings: Env, **kwargs: Any) -> Iterator[gym.Env]:
 
 
 def close(env: gym.Env) -> None:
-    with suppress(Exception):  # often it only misses a window that was never opened
+    with suppress(Exception, SystemExit):  # often it only misses a window that was never opened
         env.close()
 
 
-def layers(env: gym.Env) -> Iterator[gym.Env]:
-    """The wrappers from the outside in, then the environment itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
-
-
-def time_limits(env: gym.Env) -> list[int]:
-    """The limit of every `TimeLimit` wrapper, from the outside in."""
-    limits = (wrapper._max_episode_steps for wrapper in _limit_wrappers(env))
-    return [limit for limit in limits if limit != NO_LIMIT]
-
-
-def _limit_wrappers(env: gym.Env) -> list[gym.wrappers.TimeLimit]:
-    return [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
-
-
-def _limited(settings: Env, kwargs: dict[str, Any]) -> gym.Env:
-    limit = settings.time_limit
-    if settings.id is not None:
-        _register_family(settings.id)
-        steps = -1 if limit == "none" else limit
-        # trunclab-check runs Gymnasium's checker; here it would only warn once for every seed.
-        options: dict[str, Any] = {"max_episode_steps": steps, "disable_env_checker": True}
-        if "max_episode_steps" in kwargs:
-            raise TrunclabError("env.kwargs.max_episode_steps: set env.time_limit instead")
-        return gym.make(settings.id, **(options | kwargs))
-
-    env = resolve("env.factory", settings.name)(**kwargs)
-    if not isinstance(env, gym.Env):
-        raise TypeError(f"it must return a gymnasium.Env, not {type(env).__name__}")
-    if limit is None:
+def _bare(settings: Env, kwargs: dict[str, Any]) -> gym.Env:
+    if settings.id is None:
+        env = resolve("env.factory", settings.name)(**kwargs)
+        if not isinstance(env, gym.Env):
+            raise TypeError(f"it must return a gymnasium.Env, not {type(env).__name__}")
+        if settings.step_limit and not limit_wrappers(env):
+            return gym.wrappers.TimeLimit(env, settings.step_limit)
         return env
-    if registered := _limit_wrappers(env):
-        # A second wrapper could only shorten the factory's limit, never replace it.
-        registered[0]._max_episode_steps = NO_LIMIT if limit == "none" else limit
-        return env
-    return env if limit == "none" else gym.wrappers.TimeLimit(env, limit)
+    if "max_episode_steps" in kwargs:
+        raise TrunclabError("env.kwargs.max_episode_steps: set env.time_limit instead")
+    _register_family(settings.id)
+    # trunclab-check runs Gymnasium's checker; here it would only warn once for every seed.
+    options: dict[str, Any] = {
+        "max_episode_steps": settings.step_limit,
+        "disable_env_checker": True,
+    }
+    return gym.make(settings.id, **(options | kwargs))
+
+
+def _wrapped(settings: Env, env: gym.Env, cut: int | None) -> Episodes:
+    normalized: set[Signal] = set()
+    limit, counted = None, set()
+    for wrapper in (None, *settings.wrappers):
+        inner = env
+        if wrapper:
+            env = resolve("env.wrappers", wrapper.function)(env, **copy.deepcopy(wrapper.kwargs))
+        env = without_normalizers(env, normalized, inner if wrapper else None)
+        if added := [each for each in limit_wrappers(env) if each not in counted]:
+            limit = settings.step_limit or min(each._max_episode_steps for each in added)
+            counted.update(added)
+            for each in added:
+                each._max_episode_steps = limit  # for the wrappers that come next to read
+    if settings.frame_stack > 1:
+        env = gym.wrappers.FrameStackObservation(env, settings.frame_stack)
+    for layer in list(layers(env)):
+        if isinstance(layer, gym.wrappers.FrameStackObservation):
+            # It keeps the arrays that it is given, and an environment may write to them again.
+            layer.env = gym.wrappers.TransformObservation(layer.env, copy.deepcopy, None)
+    bounds = (None if settings.time_limit == "none" else limit, settings.timeout_at)
+    limit = cut or min(filter(None, bounds), default=None)
+    return Episodes(env, limit, settings.timeout_at, normalized)
+
+
+def _is_code(name: str | None) -> bool:
+    with suppress(Exception):
+        return ":" in str(name) and callable(pkgutil.resolve_name(str(name)))
+    return False
 
 
 def _register_family(env_id: str) -> None:

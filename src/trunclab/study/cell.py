@@ -18,8 +18,7 @@ import yaml
 import trunclab
 from trunclab.architecture import Architecture
 from trunclab.config import Config
-from trunclab.envs.describe import describe
-from trunclab.envs.rewards import load_reward
+from trunclab.envs.describe import settled
 from trunclab.errors import TrunclabError
 from trunclab.plugins import resolve
 from trunclab.results import files
@@ -38,16 +37,7 @@ class Cell:
     @classmethod
     def checked(cls, config: Config) -> "Cell":
         """Raise now whatever would otherwise go wrong once training has begun."""
-        task = describe(config.env)
-        config = replace(config, env=replace(config.env, time_limit=task.time_limit or "none"))
-        if config.mode.sees_clock and task.time_limit is None:
-            raise TrunclabError(
-                f"truncation_mode={config.truncation_mode} needs a known limit, and "
-                f"{config.env.name} has none; set env.time_limit"
-            )
-        if not config.mode.learned_from and task.time_limit == 1:
-            raise TrunclabError("truncation_mode=drop learns nothing unless env.time_limit > 1")
-        load_reward(config.reward)
+        config, task = settled(config)
         named = [config.reward.function, config.env.factory]
         named += [wrapper.function for wrapper in config.env.wrappers]
         modules = {getattr(resolve("", name), "__module__", "") for name in named if name}

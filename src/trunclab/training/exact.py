@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.typing import NDArray
 
 from trunclab.agent.network import QNetwork
 from trunclab.config import Config, Reward
-from trunclab.envs.make import layers, opened
+from trunclab.envs.make import opened
 from trunclab.envs.solver import Table, transition_table
+from trunclab.envs.wrappers import layers, only_watches
 from trunclab.fast.shortcuts import aligned
 
 Array = NDArray[Any]
-INERT_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
 class ExactValues:
@@ -32,7 +31,7 @@ class ExactValues:
         if config.reward != Reward("trunclab.envs.rewards:native", {}):
             return None
         with opened(config.env) as env:
-            is_bare = all(type(layer) in INERT_WRAPPERS for layer in list(layers(env))[:-1])
+            is_bare = all(only_watches(layer) for layer in list(layers(env))[:-1])
             table = transition_table(env) if is_bare else None
         return cls(config, table) if table else None
 

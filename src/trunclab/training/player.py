@@ -1,6 +1,7 @@
 """Play epsilon-greedily in every seed's environment, in lockstep."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Player:
 
     def __init__(self, config: Config, network: QNetwork, starts: Stream, control: Control) -> None:
         lanes, spaces = len(config.seeds), network.architecture.spaces
-        self.envs = envs = make_batch(config.env, spaces, lanes)
+        self.envs = envs = make_batch(config.env, replace(spaces, masked=False), config.seeds)
         self.t = np.zeros(lanes, np.int64)
         self.episode = np.zeros(lanes, np.int64)
         self._started = np.zeros(lanes, bool)
@@ -127,6 +128,7 @@ class Player:
         for draw in range(position, position + longest):
             self._q_values.replay()
             _choose(q_values, epsilon, self._exploration_keys, draw, envs.playing, envs.steps)
+            envs.actions[:, 0] = envs.steps["action"]
             envs.step()
             filled, endings = _record(
                 envs.steps, envs.playing, envs.observation, envs.next_observation, self.t,
