@@ -14,7 +14,7 @@ defaults:
   - experiment: null
 
 seeds: 20 # a count, a list, or auto: add seeds until every claim is settled
-max_seeds: 200 # where seeds=auto gives up
+max_seeds: 300 # where seeds=auto gives up
 compare: null # the swept key whose values are tested against each other; truncation_mode at first
 seed: null # exactly this one seed
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}

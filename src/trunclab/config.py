@@ -246,7 +246,7 @@ class Config:
     checkpoint: Checkpoint
     allow_source_change: bool
     auto_seeds: bool = False  # `seeds` are then only the first
-    max_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS), Number] = 200
+    max_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS), Number] = 300
     compare: str | None = None
     hang_seconds: Positive | None = 600
     fast: bool = True
