@@ -76,6 +76,6 @@ def test_it_says_when_random_play_was_too_short(check):
     assert "too short to tell" in check("CartPole-v1", "--seconds=0.3")[1]
 
 
-@pytest.mark.parametrize("env_id", ["Absent-v0", "Pendulum-v1"])
+@pytest.mark.parametrize("env_id", ["Absent-v0"])
 def test_it_exits_with_2_when_it_cannot_run(check, env_id):
     assert check(env_id)[0] == 2

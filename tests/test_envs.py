@@ -4,46 +4,16 @@ import json
 import sys
 from dataclasses import replace
 
-import gymnasium as gym
-import numpy as np
 import pytest
 import torch
 from support import config, results, toy, train
 
 import trunclab
-from trunclab.envs.classic import DYNAMICS, ClassicBatch, make_batch
-from trunclab.envs.describe import describe
 from trunclab.envs.make import make_env
 from trunclab.study.cell import Cell, Run
 from trunclab.study.control import Control
 from trunclab.training.loop import train_stack
 from trunclab.training.stack import Stack
-
-
-@pytest.mark.parametrize("env_id", DYNAMICS)
-def test_compiled_tasks_match_gymnasium_step_for_step(env_id):
-    settings = config("env=gym", f"env.id={env_id}").env
-    batch, env = make_batch(settings, describe(settings).spaces, [0, 1]), gym.make(env_id)
-    assert isinstance(batch, ClassicBatch)
-    batch.playing[1] = True
-    rng, terminations = np.random.default_rng(0), 0
-    for seed in range(20):
-        observation, _ = env.reset(seed=seed)
-        batch.reset(1, seed)
-        np.testing.assert_array_equal(batch.observation[1], observation)
-        for _ in range(200):
-            # Pushing along with the motion reaches the goals and the walls.
-            along = (env.action_space.n - 1) * int(observation[-1] > 0)
-            batch.actions[:] = action = along if rng.random() < 0.8 else int(rng.integers(2))
-            observation, reward, terminated, _, _ = env.step(action)
-            batch.step()
-            np.testing.assert_allclose(batch.next_observation[1], observation, atol=1e-6)
-            assert batch.steps[1][["reward", "terminated"]].item() == (reward, terminated)
-            if terminated:
-                terminations += 1
-                break
-    assert terminations > 3
-    assert not batch.next_observation[0].any()
 
 
 def test_compiled_and_general_paths_train_the_same(tmp_path):

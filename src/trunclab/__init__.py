@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "Config": "trunclab.config",
     "TrunclabError": "trunclab.errors",
+    "check": "trunclab.audit.summary",
     "load_config": "trunclab.presets",
     "load_policy": "trunclab.agent.policy",
     "load_study": "trunclab.results.load",

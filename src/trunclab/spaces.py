@@ -84,13 +84,19 @@ class Spaces:
         """The shape of one frame, if the whole observation is a picture."""
         return self.images[0][1] if self.images and len(self.parts) == 1 else None
 
-    def encode(self, observation: Any, row: NDArray[Any], mask: Any = None) -> None:
+    def encode(
+        self, observation: Any, row: NDArray[Any], mask: Any = None, is_final: bool = False
+    ) -> None:
         """Copy `observation` into `row`, or raise if that would not be the same values.
 
-        `mask` is laid out as the environment gives it. None allows every action.
+        `mask` is laid out as the environment gives it. None allows every action, and so does an
+        empty one at the end of an episode, whose state may still need a value.
         """
         if type(observation) is np.ndarray and observation.shape == self._plain_shape:
             row[:] = observation
+            return
+        if type(observation) in (int, np.int64) and int(observation) in self._plain_categories:
+            row[0] = observation
             return
         start = 0
         for part in self.parts:
@@ -108,9 +114,10 @@ class Spaces:
                 raise ValueError("an observation does not fit its space's uint8 or bool")
             start += part.size
         if self.masked:
-            row[start:] = allowed = self.allowed(mask)
-            if not np.count_nonzero(allowed):
+            allowed = self.allowed(mask)
+            if not (is_any := np.count_nonzero(allowed)) and not is_final:
                 raise ValueError("an action mask allows no action, though the episode goes on")
+            row[start:] = allowed if is_any else True
 
     def allowed(self, mask: Any) -> NDArray[np.bool_]:
         """Which choices `mask` allows. It lists the values of an action's elements in turn."""
@@ -157,6 +164,13 @@ class Spaces:
         part = self.parts[0]
         is_plain = self.dtype == "float32" and part.kind != "category" and not part.path
         return part.shape if is_plain and part.shape == (self.row_width,) else None
+
+    @cached_property
+    def _plain_categories(self) -> range:
+        """The whole numbers that are a whole row as they stand."""
+        part = self.parts[0]
+        is_plain = part.kind == "category" and not part.path and self.row_width == 1
+        return range(int(part.low[0]), int(part.high[0]) + 1) if is_plain else range(0)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

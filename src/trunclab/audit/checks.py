@@ -1,38 +1,43 @@
 """How does an environment end its episodes, and does it tell the truth about it?"""
 
+import random
 import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 from numpy.typing import NDArray
 
 from trunclab.audit.clock import reward_follows_clock
-from trunclab.audit.play import Episode, as_numbers, explore, is_small, play
+from trunclab.audit.play import Episode, as_numbers, explore, is_small, replay
 from trunclab.config import Env
-from trunclab.envs.describe import describe
+from trunclab.envs.describe import describe_spaces
 from trunclab.envs.make import opened
+from trunclab.envs.trial import Action, own_limit
 from trunclab.errors import explain
 from trunclab.spaces import Spaces
 
 LONGEST_EPISODE = 20_000
 STEPS_PER_SECOND = 25_000  # the budget, so that a fast environment's audit repeats exactly
 ENOUGH_EPISODES = 5
+ENOUGH_REWARDS = 30
 
 
 class Finding(NamedTuple):
     level: Literal["fault", "unknown", "note"]
     text: str
+    setting: str = ""  # what a sweep needs, if its modes are to differ as they should
 
 
 @dataclass(frozen=True)
 class Audit:
     limit: int | None
+    spaces: Spaces
     episodes: list[Episode]
     findings: list[Finding]
 
@@ -47,22 +52,29 @@ class Audit:
 
 
 def audit(settings: Env, seconds: float) -> Audit:
-    task = describe(settings)
-    spaces, limit = task.spaces, task.time_limit
-    with opened(settings) as env, opened(settings) as twin:
-        try:
+    """Each check opens copies of its own, one after another: some simulators allow only one."""
+    with opened(settings) as env:
+        spaces, limit, stacked = describe_spaces(env, settings), env.limit, len(env.inner_limits)
+    try:
+        with opened(settings) as env:
             longest = limit or LONGEST_EPISODE
             episodes = explore(env, spaces, longest, seconds, int(seconds * STEPS_PER_SECOND))
-            findings = [
-                *_reproducibility(settings, twin, spaces, episodes),
-                *_nested_limits(settings, env, spaces, episodes, limit),
-                *_disguised_timeouts(spaces, episodes, limit),
-                *_missing_limit(episodes, limit),
-                *_hidden_clock(spaces, episodes),
-            ]
-        except Exception as error:
-            return Audit(limit, [], [Finding("fault", f"Playing it failed: {explain(error)}")])
-    return Audit(limit, episodes, findings + list(_gymnasium_checker(settings)))
+        deadline = list(_disguised_timeouts(spaces, episodes))
+        own = list(_own_truncation(settings, spaces, episodes, limit))
+        is_limited = limit or any(finding.setting for finding in deadline + own)
+        findings = [
+            *_reproducibility(settings, spaces, episodes),
+            *_stacked_limits(0 if settings.wrappers else stacked),
+            *own,
+            *deadline,
+            *(() if is_limited else _missing_limit(episodes)),
+            *(() if own or deadline else _no_timeout(episodes)),
+            *(() if deadline else _both_flags(episodes, limit)),
+            *_hidden_clock(spaces, episodes),
+        ]
+    except (Exception, SystemExit) as error:
+        return Audit(limit, spaces, [], [Finding("fault", f"Playing it failed: {explain(error)}")])
+    return Audit(limit, spaces, episodes, findings + list(_gymnasium_checker(settings)))
 
 
 def _gymnasium_checker(settings: Env) -> Iterator[Finding]:
@@ -78,27 +90,23 @@ def _gymnasium_checker(settings: Env) -> Iterator[Finding]:
             yield Finding("note", f"Gymnasium's checker warns: {text}")
 
 
-def _reproducibility(
-    settings: Env, twin: gym.Env, spaces: Spaces, episodes: list[Episode]
-) -> Iterator[Finding]:
+def _reproducibility(settings: Env, spaces: Spaces, episodes: list[Episode]) -> Iterator[Finding]:
     """Two environments with the same seeds and actions must agree, episode after episode."""
     sample = episodes[: max(len(episodes) // 10, 2)]
-    for episode in sample:
-        if play(twin, spaces, episode.seed, episode.actions) != episode:
-            yield Finding(
-                "fault",
-                f"Seeds do not reproduce: seed {episode.seed} and the same actions gave two "
-                "different episodes. Call super().reset(seed=seed), and draw only from "
-                "self.np_random.",
-            )
-            return
-    if _instances_interfere(settings, spaces, sample[0]):
-        yield Finding(
-            "fault",
-            "Seeds do not reproduce side by side: one instance changes another's episode, through "
-            "a global generator or shared state. Draw only from self.np_random.",
-        )
-    elif any(play(twin, spaces, each.seed, each.actions) != each for each in reversed(sample)):
+    with opened(settings) as twin:
+        for episode in sample:
+            if replay(twin, spaces, episode.seed, episode.actions) != episode:
+                yield Finding(
+                    "fault",
+                    f"Seeds do not reproduce: seed {episode.seed} and the same actions gave two "
+                    "different episodes. Call super().reset(seed=seed), and draw only from "
+                    "self.np_random.",
+                )
+                return
+        remembers = any(replay(twin, spaces, e.seed, e.actions) != e for e in reversed(sample))
+    if side_by_side := list(_side_by_side(settings, spaces, sample[0])):
+        yield from side_by_side
+    elif remembers:
         yield Finding(
             "note",
             "An episode depends on those before it, not on its seed alone. Runs still repeat, "
@@ -106,49 +114,78 @@ def _reproducibility(
         )
 
 
-def _instances_interfere(settings: Env, spaces: Spaces, first: Episode) -> bool:
-    with opened(settings) as env, opened(settings) as other:
+def _side_by_side(settings: Env, spaces: Spaces, first: Episode) -> Iterator[Finding]:
+    def actions() -> Iterator[Action]:
+        for t, action in enumerate(first.actions[:100]):
+            if t in (0, 2, 10):  # resets can be slow
+                replay(other, spaces, first.seed, first.actions[:1])
+            random.random(), np.random.random()
+            yield action
 
-        def actions() -> Iterator[int]:
-            for action in first.actions[:100]:
-                play(other, spaces, first.seed + 1, [0])
-                yield action
-
-        again = play(env, spaces, first.seed, actions())
-    return (again.observations, again.rewards) != (first.observations[:101], first.rewards[:100])
-
-
-def _nested_limits(
-    settings: Env, env: gym.Env, spaces: Spaces, episodes: list[Episode], limit: int | None
-) -> Iterator[Finding]:
-    advice = "The shorter one wins, so env.time_limit cannot lengthen episodes. Keep one."
-    if limit is None:
+    try:
+        with opened(settings) as env, opened(settings) as other:
+            again = replay(env, spaces, first.seed, actions())
+    except (Exception, SystemExit) as error:
+        yield Finding(
+            "note",
+            f"Two copies did not work side by side ({explain(error)}). Train with seeds_per_job=1, "
+            "one worker and eval.every=null.",
+        )
         return
-    # What is still truncated without the outer limit has a limit of its own.
-    unlimited = _without_limit(settings, spaces, [each for each in episodes if each.truncated])
-    early = Counter(each.length for each in unlimited if each.truncated)
-    if len(early) == 1 and early.total() > 1:
-        inner = next(iter(early))
-        text = f"Nested limits: it truncates by itself at step {inner}, inside a limit of {limit}."
-        if inner == settings.time_limit:  # the user has told us of it, as time_aware needs
-            yield Finding("note", "It truncates by itself too, so a higher limit has no effect.")
-        else:
-            yield Finding("fault", f"{text} {advice}")
-    elif early:
+    if (again.observations, again.rewards) != (first.observations[:101], first.rewards[:100]):
+        yield Finding(
+            "fault",
+            "Seeds do not reproduce side by side: one instance changes another's episode, through "
+            "a global generator or shared state. Draw only from self.np_random.",
+        )
+
+
+def _stacked_limits(count: int) -> Iterator[Finding]:
+    if count > 1:
+        yield Finding(
+            "fault",
+            f"Nested limits: it has {count} TimeLimit wrappers. trunclab replaces them all, but "
+            "elsewhere the shortest wins. Keep one.",
+        )
+
+
+def _own_truncation(
+    settings: Env, spaces: Spaces, episodes: list[Episode], limit: int | None
+) -> Iterator[Finding]:
+    """What is still truncated without the outer limit has a limit of its own."""
+    truncated = [each for each in episodes if each.truncated]
+    step, how = None, ""
+    with opened(replace(settings, time_limit="none", timeout_at=None)) as env:
+        again = (replay(env, spaces, each.seed, each.actions) for each in truncated[:10])
+        cuts = [each.length for each in again if each.truncated and not each.terminated]
+        if len(set(cuts)) == 1 and cuts[0] == max(each.length for each in episodes):
+            step = cuts[0]
+        elif not truncated and not limit and any(each.terminated for each in episodes):
+            how = " (seen by stepping on past termination, as random play never got so far)"
+            with suppress(Exception):  # it has every right to refuse
+                step = own_limit(env, spaces, None, past_termination=True)
+            if step and step <= max(each.length for each in episodes):
+                step = None
+    if step and limit and step != settings.time_limit:
+        yield Finding(
+            "fault",
+            f"Nested limits: it truncates by itself at step {step}, inside a limit of {limit}. "
+            "The shorter one wins, so env.time_limit cannot lengthen episodes. Keep one.",
+            f"env.time_limit={step}",
+        )
+    elif step:
+        yield Finding(
+            "note",
+            f"It truncates by itself at step {step}{how}, so a higher limit has no effect.",
+            f"env.time_limit={step}",
+        )
+    elif cuts:
         yield Finding(
             "note", "It also truncates by itself, at steps that time_aware cannot foresee."
         )
 
 
-def _without_limit(settings: Env, spaces: Spaces, episodes: list[Episode]) -> list[Episode]:
-    """A few of `episodes` again, with the outer limit taken off."""
-    with opened(replace(settings, time_limit="none")) as env:
-        return [play(env, spaces, each.seed, each.actions) for each in episodes[:10]]
-
-
-def _disguised_timeouts(
-    spaces: Spaces, episodes: list[Episode], limit: int | None
-) -> Iterator[Finding]:
+def _disguised_timeouts(spaces: Spaces, episodes: list[Episode]) -> Iterator[Finding]:
     """A deadline shows as terminations that pile up on one step, which no episode gets past."""
     ended = [each for each in episodes if each.terminated or each.truncated]
     if not ended:
@@ -160,31 +197,35 @@ def _disguised_timeouts(
     if is_wall and last > 1 and len(at_last) >= ENOUGH_EPISODES:
         flags = "both flags" if all(each.truncated for each in at_last) else "terminated=True"
         text = f"all {len(at_last)} episodes that reached step {last} ended there with {flags}"
+        repair = f"env.timeout_at={last}"
         if _end_is_visible(spaces, at_last, episodes):
             yield Finding(
                 "note",
                 f"A fixed length: {text}. The observations seem to show it coming, so it may be "
-                "the task's real end. If it only serves training, report it as truncated.",
+                f"the task's real end. If it only serves training, {repair} makes it a timeout.",
+                repair,
             )
         else:
             yield Finding(
                 "fault",
                 f"A timeout is reported as termination: {text}, and nothing in the observations "
                 "marks those states as final. So truncation=on and off are one experiment here. "
-                "Return truncated=True and terminated=False there.",
+                f"Return truncated=True and terminated=False there, or set {repair}.",
+                repair,
             )
-        return
-    if is_wall and len(ended) < ENOUGH_EPISODES:
+    elif is_wall and len(ended) < ENOUGH_EPISODES:
         yield Finding(
             "unknown", f"Only {len(ended)} episodes ended: too few to tell. Raise --seconds."
         )
-    elif not any(each.truncated for each in ended):
+
+
+def _no_timeout(episodes: list[Episode]) -> Iterator[Finding]:
+    if any(each.terminated for each in episodes) and not any(each.truncated for each in episodes):
         yield Finding(
             "unknown",
-            f"Random play lasted {last} steps at most and never timed out, so it was too short to "
-            "tell how a longer episode ends.",
+            f"Random play lasted {max(each.length for each in episodes)} steps at most and never "
+            "timed out, so it was too short to tell how a longer episode ends.",
         )
-    yield from _both_flags(ended, limit)
 
 
 def _both_flags(ended: list[Episode], limit: int | None) -> Iterator[Finding]:
@@ -219,40 +260,54 @@ def _with_counts(rows: NDArray[np.float32]) -> NDArray[np.floating]:
     return np.column_stack([rows, np.count_nonzero(rows, axis=1)])
 
 
-def _missing_limit(episodes: list[Episode], limit: int | None) -> Iterator[Finding]:
-    if limit is not None:
-        return
-    if any(each.truncated for each in episodes):
-        yield Finding(
-            "note", "It truncates by itself. For time_aware, set env.time_limit to match."
-        )
-    elif not any(each.terminated for each in episodes) and episodes[0].length == LONGEST_EPISODE:
+def _missing_limit(episodes: list[Episode]) -> Iterator[Finding]:
+    lengths = [each.length for each in episodes]
+    has_ending = any(each.terminated or each.truncated for each in episodes)
+    if not has_ending and lengths[0] == LONGEST_EPISODE:
         yield Finding(
             "fault",
             f"A missing limit: none is registered, and no episode ended in {LONGEST_EPISODE} "
             "steps. Register max_episode_steps, or set env.time_limit.",
+            "env.time_limit=500",
         )
-    elif any(each.length == LONGEST_EPISODE for each in episodes):
+    elif LONGEST_EPISODE in lengths:
         yield Finding(
             "note",
             f"No limit is registered, and a poor policy can go on for {LONGEST_EPISODE} steps or "
             "more. Set env.time_limit.",
+            "env.time_limit=500",
         )
-    elif not any(each.terminated for each in episodes):
+    elif not has_ending:
         yield Finding(
-            "unknown", "No episode ended in the time given: too short to tell. Raise --seconds."
+            "unknown",
+            "No episode ended in the time given: too short to tell. Raise --seconds.",
+            f"env.time_limit={min(lengths[0], 500)}",
         )
-    else:
+    elif max(lengths) > 1:
+        cut = min(int(np.quantile(lengths, 0.9)), max(lengths) - 1)
         yield Finding(
-            "note", "No limit is registered, so nothing times out unless you set env.time_limit."
+            "note",
+            f"No limit is registered. One of {cut} steps would have cut short "
+            f"{sum(length > cut for length in lengths)} of these episodes.",
+            f"env.time_limit={cut}",
         )
 
 
 def _hidden_clock(spaces: Spaces, episodes: list[Episode]) -> Iterator[Finding]:
+    rewards = Counter(reward for each in episodes for reward in each.rewards)
+    usual, times = rewards.most_common(1)[0]
+    others, endings = rewards.total() - times, sum(each.terminated for each in episodes)
     if reward_follows_clock(spaces, episodes):
         yield Finding(
             "fault",
             "Rewards depend on a hidden clock: the step number predicts them where the "
             "observations do not. Put the time in the observation, or use "
             "truncation_mode=time_aware, which does.",
+        )
+    # Steps and endings that all pay alike, and not nothing, are a task's whole reward.
+    elif others < ENOUGH_REWARDS and (others or not usual or endings < ENOUGH_EPISODES):
+        yield Finding(
+            "unknown",
+            f"Random play met {others} rewards other than {usual:g}: too few to tell whether "
+            "rewards depend on a hidden clock. Raise --seconds, or read the task's reward.",
         )

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import lsqr
 from scipy.spatial import KDTree
 
 from trunclab.audit.play import Episode, as_numbers, is_small
+from trunclab.envs.trial import Action
 from trunclab.spaces import Spaces
 
 Array = NDArray[Any]
@@ -19,7 +20,7 @@ MOST_QUERIES = 3_000
 
 class Step(NamedTuple):
     before: bytes
-    action: int
+    action: Action
     after: bytes
     terminated: bool
     t: int
@@ -34,7 +35,7 @@ def reward_follows_clock(spaces: Spaces, episodes: list[Episode]) -> bool:
             before, after = each.observations[t : t + 2]
             terminated = each.terminated and t == each.length - 1
             steps.append(Step(before, action, after, terminated, t, reward, index))
-    if _same_step_pays_by_time(steps):
+    if _same_step_pays_by_time(steps) or _prize_shrinks_with_time(steps):
         return True
     # A final reward may rightly differ from those of the likest other steps.
     ongoing = [step for step in steps[:MOST_STEPS] if not step.terminated]
@@ -59,6 +60,16 @@ def _same_step_pays_by_time(steps: list[Step]) -> bool:
     # Five standard errors of a sign test: an audit must not cry wolf.
     is_clear = signs.sum() > 5 * np.sqrt(np.count_nonzero(signs))
     return bool(is_clear and same.sum() < 0.9 * other.sum())
+
+
+def _prize_shrinks_with_time(steps: list[Step]) -> bool:
+    """For rare prizes: they lie on a line against time, and one ending has paid two of them."""
+    prizes = [step for step in steps if step.terminated and step.reward]
+    t, reward = np.reshape([(step.t, step.reward) for step in prizes], (-1, 2)).T
+    if len(set(reward)) < 4 or len(set(t)) < 4 or abs(np.corrcoef(t, reward)[0, 1]) < 1 - 1e-9:
+        return False
+    endings = {(step.before, step.action, step.after, step.reward) for step in prizes}
+    return len({ending[:3] for ending in endings}) < len(endings)
 
 
 def _time_explains_what_state_does_not(steps: list[Step]) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import count
@@ -11,13 +11,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from trunclab.envs.trial import Action, Chooser, at_random, moments
 from trunclab.spaces import Spaces
 
 
 @dataclass
 class Episode:
     seed: int
-    actions: list[int] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
     # The start and the result of each step: small observations as float32, others as a digest.
     observations: list[bytes] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
@@ -41,51 +42,35 @@ def as_numbers(observations: list[bytes]) -> NDArray[np.float32]:
 def explore(
     env: gym.Env, spaces: Spaces, longest: int, seconds: float, most_steps: int
 ) -> list[Episode]:
-    """Episodes of random play. Some repeat their actions, which reaches what dithering does not."""
-    rng = np.random.default_rng(0)
+    """Episodes of random play, until the time or the steps are spent."""
     deadline, steps, episodes = time.monotonic() + seconds, 0, []
-    for index in count():
-        stickiness = (0.0, 0.0, 0.9, 1.0)[index % 4]
-        actions = _random_actions(rng, spaces.actions, stickiness, longest, deadline)
-        episodes.append(play(env, spaces, index, actions))
+    for seed in count():
+        episodes.append(_play(env, spaces, seed, at_random(spaces, seed), longest, deadline))
         steps += episodes[-1].length + 10  # a reset costs time too
         if steps > most_steps or time.monotonic() > deadline:
             break
     return episodes
 
 
-def play(env: gym.Env, spaces: Spaces, seed: int, actions: Iterable[int]) -> Episode:
-    row = np.empty(spaces.row_width, spaces.dtype)
+def replay(env: gym.Env, spaces: Spaces, seed: int, actions: Iterable[Action]) -> Episode:
+    remaining = iter(actions)
+    return _play(env, spaces, seed, lambda row: next(remaining, None), math.inf, math.inf)
 
-    def remember(observation: object) -> None:
-        spaces.encode(observation, row)
-        if not np.isfinite(row).all():
-            raise ValueError(f"an observation is not finite at step {episode.length}")
+
+def _play(
+    env: gym.Env, spaces: Spaces, seed: int, choose: Chooser, longest: float, deadline: float
+) -> Episode:
+    episode = Episode(seed)
+    for t, (row, action, reward, *flags) in enumerate(moments(env, spaces, seed, choose)):
+        if not (math.isfinite(reward) and np.isfinite(row).all()):
+            what = "an observation" if math.isfinite(reward) else "a reward"
+            raise ValueError(f"{what} is not finite at step {t}")
         kept = row.astype(np.float32).tobytes() if is_small(spaces) else blake2b(row.data).digest()
         episode.observations.append(kept)
-
-    episode = Episode(seed)
-    remember(env.reset(seed=seed)[0])
-    for action in actions:
-        observation, reward, terminated, truncated, _ = env.step(spaces.env_action(action))
-        episode.actions.append(action)
-        episode.rewards.append(float(np.asarray(reward).item()))
-        if not math.isfinite(episode.rewards[-1]):
-            raise ValueError(f"a reward is not finite at step {episode.length}")
-        remember(observation)
-        episode.terminated, episode.truncated = bool(terminated), bool(truncated)
-        if terminated or truncated:
-            break
+        if t:
+            episode.actions.append(action)
+            episode.rewards.append(reward)
+            episode.terminated, episode.truncated = flags
+            if t == longest or time.monotonic() > deadline:
+                break
     return episode
-
-
-def _random_actions(
-    rng: np.random.Generator, actions: int, stickiness: float, longest: int, deadline: float
-) -> Iterator[int]:
-    action = int(rng.integers(actions))
-    for _ in range(longest):
-        yield action
-        if time.monotonic() > deadline:
-            return
-        if rng.random() >= stickiness:
-            action = int(rng.integers(actions))

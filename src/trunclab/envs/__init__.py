@@ -2,7 +2,8 @@
 
 import gymnasium as gym
 
-for _name, _limit in {"Endless": 5, "LastMoment": 5, "TwoGoals": 3, "QueueOfCars": 15}.items():
+_LIMITS = {"Endless": 5, "LastMoment": 5, "TwoGoals": 3, "QueueOfCars": 15, "Maze": 200}
+for _name, _limit in _LIMITS.items():
     gym.register(
         f"trunclab/{_name}-v0", entry_point=f"trunclab.envs.tasks:{_name}", max_episode_steps=_limit
     )

@@ -33,6 +33,7 @@ STEP = np.dtype(
 )
 
 State = dict[str, NDArray[Any]]
+Heartbeat = Callable[[], object]  # called often while restoring takes long
 
 
 class EnvBatch(ABC):
@@ -60,11 +61,11 @@ class EnvBatch(ABC):
     def state(self, lane: int) -> State: ...
 
     @abstractmethod
-    def restore(self, lane: int, state: State) -> bool:
+    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
         """Return to `state`, and say whether it is exactly as it was."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Let go of any environments."""
 
     def fail(self, lane: int, why: str) -> None:
         self.faults.setdefault(lane, why)
@@ -104,10 +105,10 @@ class GymBatch(EnvBatch):
         history = self._lanes[lane].history if lane in self._lanes else _History()
         return {name: np.array(value) for name, value in vars(history).items()}
 
-    def restore(self, lane: int, state: State) -> bool:
+    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
         """Play the whole history again, since a task may carry anything between episodes."""
         self._close(lane)
-        exact = self._replays(lane, state)
+        exact = self._replays(lane, state, heartbeat)
         if self.faults.pop(lane, None):
             self._close(lane)
         elif lane in self._lanes:
@@ -172,15 +173,13 @@ class GymBatch(EnvBatch):
         self._reward[lane] = reward
         self._terminated[lane] = terminated = bool(terminated)
         self._truncated[lane] = truncated = bool(truncated)
-        if (terminated or truncated) and spaces.masked and not spaces.allowed(mask).any():
-            mask = None
-        spaces.encode(observation, row, mask)
+        spaces.encode(observation, row, mask, terminated or truncated)
         history = own.history
         history.actions.fromlist(self._numbers[lane])
         checksums = history.checksums
         checksums[-1] = hash((checksums[-1], zlib.crc32(row), reward, terminated, truncated))  # type: ignore[arg-type]
 
-    def _replays(self, lane: int, state: State) -> bool:
+    def _replays(self, lane: int, state: State, heartbeat: Heartbeat) -> bool:
         episodes = np.split(state["actions"], state["starts"][1:])
         for seed, actions, checksum in zip(
             state["seeds"], episodes, state["checksums"], strict=False
@@ -190,6 +189,7 @@ class GymBatch(EnvBatch):
             for action in actions.reshape(-1, self.spaces.action_size):
                 if ended or lane in self.faults:
                     return False
+                heartbeat()
                 self.actions[lane] = action
                 self._step_lanes([lane])
                 ended = self._terminated[lane] or self._truncated[lane]

@@ -1,16 +1,18 @@
 """Gymnasium's classic-control tasks, compiled. Tests hold them to Gymnasium step for step."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from trunclab.compiled import njit
 from trunclab.config import Env
-from trunclab.envs.batch import EnvBatch, GymBatch, State
-from trunclab.envs.make import make_env
+from trunclab.envs.batch import EnvBatch, GymBatch, Heartbeat, State
+from trunclab.envs.pcg import draw, seed_generator
+from trunclab.envs.tabular import TabularBatch
 from trunclab.spaces import Spaces
 
 Array = NDArray[Any]
@@ -23,37 +25,54 @@ def make_batch(
 
     The caller counts steps, and ends episodes at `limit`, or else at the settings' own.
     """
-    unchanged = not settings.kwargs and not settings.wrappers and settings.frame_stack == 1
-    if settings.id in DYNAMICS and unchanged and not settings.timeout_at:
-        return ClassicBatch(settings, spaces, len(seeds))
+    spec = gym.registry.get(settings.id or "")
+    changes = (
+        settings.kwargs or settings.wrappers or settings.timeout_at or settings.frame_stack > 1
+    )
+    if spec and not (changes or spec.kwargs or spec.additional_wrappers):
+        module = str(spec.entry_point).partition(":")[0]
+        if module == "trunclab.envs.tasks":
+            return TabularBatch(settings, spaces, len(seeds))
+        if task := TASKS.get(str(spec.entry_point).removeprefix("gymnasium.envs.classic_control.")):
+            return ClassicBatch(settings, spaces, len(seeds), task)
     return GymBatch(settings, spaces, seeds, limit)
 
 
+class Classic(NamedTuple):
+    step: Callable[[Array, Array, Array, Array, Array], None]
+    low: tuple[float, ...]  # start states are uniform between these
+    high: tuple[float, ...]
+    observe_start: Callable[[Array], Any] = lambda state: state
+
+
 class ClassicBatch(EnvBatch):
-    def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
+    def __init__(self, settings: Env, spaces: Spaces, lanes: int, task: Classic) -> None:
         super().__init__(settings, spaces, lanes)
-        self._dynamics = DYNAMICS[settings.name]
-        starter: Any = make_env(settings).unwrapped
-        self._starter = starter  # start states are Gymnasium's own
-        self._starter.reset(seed=0)
-        self._states = np.zeros((lanes, len(self._starter.state)))
+        self._task, self._bounds = task, np.array([task.low, task.high])
+        self._states = np.zeros((lanes, len(task.low)))
 
     def reset(self, lane: int, seed: int) -> None:
-        self.observation[lane] = self._starter.reset(seed=seed)[0]
-        self._states[lane] = self._starter.state
+        state = self._states[lane]
+        _draw_start(state, self._bounds, seed)
+        self.observation[lane] = self._task.observe_start(state)
 
     def step(self) -> None:
-        self._dynamics(self._states, self.actions, self.steps, self.playing, self.next_observation)
+        self._task.step(self._states, self.actions, self.steps, self.playing, self.next_observation)
 
     def state(self, lane: int) -> State:
         return {"state": self._states[lane]}
 
-    def restore(self, lane: int, state: State) -> bool:
+    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
         self._states[lane] = state["state"]
         return True
 
-    def close(self) -> None:
-        self._starter.close()
+
+@njit(cache=True)
+def _draw_start(state: Array, bounds: Array, seed: int) -> None:
+    generator = np.empty(4, np.uint64)
+    seed_generator(generator, seed)
+    for i in range(len(state)):
+        state[i] = bounds[0, i] + (bounds[1, i] - bounds[0, i]) * draw(generator)
 
 
 @njit(cache=True)
@@ -146,4 +165,40 @@ def _acrobot(
         step.reward, step.truncated = 0.0 if step.terminated else -1.0, False
 
 
-DYNAMICS = {"CartPole-v1": _cartpole, "MountainCar-v0": _mountain_car, "Acrobot-v1": _acrobot}
+def _acrobot_start(state: Array) -> Any:
+    state[:] = rounded = state.astype(np.float32)  # as Gymnasium does, to its start states alone
+    cos, sin = np.cos(rounded[:2]), np.sin(rounded[:2])
+    return cos[0], sin[0], cos[1], sin[1], *rounded[2:]
+
+
+@njit(cache=True)
+def _pendulum(
+    states: Array, actions: Array, steps: Array, playing: Array, observations: Array
+) -> None:
+    dt, single = 0.05, np.float32  # Gymnasium's terms in the torque alone are in single precision
+    for lane in range(len(states)):
+        if not playing[lane]:
+            continue
+        step = steps[lane]
+        angle, spin = states[lane]
+        torque = single(min(max(2.0 * actions[lane, 0], -2.0), 2.0))
+        from_top = (angle + math.pi) % (2 * math.pi) - math.pi
+        step.reward = -(from_top**2 + 0.1 * spin**2 + single(0.001) * (torque * torque))
+        step.terminated = step.truncated = False
+        spin = min(max(spin + (15.0 * math.sin(angle) + single(3.0) * torque) * dt, -8.0), 8.0)
+        states[lane, 0] = angle = angle + spin * dt
+        states[lane, 1] = observations[lane, 2] = spin
+        observations[lane, 0], observations[lane, 1] = math.cos(angle), math.sin(angle)
+
+
+def _pendulum_start(state: Array) -> Any:
+    return math.cos(state[0]), math.sin(state[0]), state[1]
+
+
+# By the class that is registered, since anyone may register another under the same id.
+TASKS = {
+    "cartpole:CartPoleEnv": Classic(_cartpole, (-0.05,) * 4, (0.05,) * 4),
+    "mountain_car:MountainCarEnv": Classic(_mountain_car, (-0.6, 0.0), (-0.4, 0.0)),
+    "acrobot:AcrobotEnv": Classic(_acrobot, (-0.1,) * 4, (0.1,) * 4, _acrobot_start),
+    "pendulum:PendulumEnv": Classic(_pendulum, (-math.pi, -1.0), (math.pi, 1.0), _pendulum_start),
+}

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
@@ -16,6 +17,7 @@ from trunclab.config import Config, Env
 from trunclab.envs.isolation import seeded
 from trunclab.envs.make import opened
 from trunclab.envs.rewards import load_reward
+from trunclab.envs.trial import own_limit
 from trunclab.envs.wrappers import Episodes, action_mask, keeps, layers
 from trunclab.errors import TrunclabError
 from trunclab.spaces import Part, Spaces
@@ -61,10 +63,15 @@ def describe(settings: Env) -> Task:
     with opened(settings) as env, seeded(0):
         modules = {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__}
         modules.add(settings.name.partition(":")[0] if ":" in settings.name else "")
+        described, limit, own = describe_spaces(env, settings), env.limit, None
+        if settings.time_limit != "none":
+            env.limit = None  # so that any truncation is the task's own
+            with suppress(Exception, SystemExit):  # training says which seeds it fails for
+                own = own_limit(env, described, limit)
         return Task(
-            spaces=describe_spaces(env, settings),
-            time_limit=env.limit,
-            threshold=_threshold(env, env.limit),
+            spaces=described,
+            time_limit=own or limit,
+            threshold=_threshold(env, own or limit, own),
             modules=frozenset(modules & sys.modules.keys()),
             normalizes_observations="observations" in env.normalized,
             normalizes_rewards="rewards" in env.normalized,
@@ -177,7 +184,7 @@ def _actions(space: gym.Space, name: str) -> dict[str, Any]:
     return {"action_counts": tuple(counts), "action_starts": tuple(starts)}
 
 
-def _threshold(env: Episodes, limit: int | None) -> float | None:
+def _threshold(env: Episodes, limit: int | None, own: int | None) -> float | None:
     """The registered one, if returns still mean what they do in the registered task."""
     *wrappers, core = layers(env)
     registered = gym.registry.get(core.spec.id) if core.spec else None
@@ -188,4 +195,5 @@ def _threshold(env: Episodes, limit: int | None) -> float | None:
         return None
     if type(core).__module__ == "gymnasium.envs.classic_control.cartpole" and limit is not None:
         return 195.0 if limit == 200 else 0.95 * limit  # its return is its length
-    return float(registered.reward_threshold) if limit == registered.max_episode_steps else None
+    usual = min(filter(None, (registered.max_episode_steps, own)), default=None)
+    return float(registered.reward_threshold) if limit == usual else None

@@ -2,12 +2,16 @@
 
 import copy
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
+from trunclab.arguments import keywords
 from trunclab.config import Env
 from trunclab.envs.isolation import seeded
 from trunclab.envs.wrappers import Episodes, Signal, layers, limit_wrappers, without_normalizers
@@ -22,10 +26,14 @@ def make_env(settings: Env, seed: int = 0, limit: int | None = None, **kwargs: A
     training's, while its wrappers are still told of training's.
     """
     try:
+        # Imports come first: they happen once, so what they drew would change one copy alone.
+        create = _creator(settings, seed, kwargs)
+        wrappers = []
+        for each in settings.wrappers:
+            wrap = resolve("env.wrappers", each.function)
+            wrappers.append(partial(wrap, **keywords(wrap, each.kwargs, seed)))
         with seeded(seed):
-            return _wrapped(
-                settings, _bare(settings, copy.deepcopy(settings.kwargs) | kwargs), limit
-            )
+            return _wrapped(settings, create(), wrappers, limit)
     except TrunclabError:
         raise
     except (Exception, SystemExit) as error:
@@ -50,33 +58,38 @@ def close(env: gym.Env) -> None:
         env.close()
 
 
-def _bare(settings: Env, kwargs: dict[str, Any]) -> gym.Env:
+def _creator(settings: Env, seed: int, extra: dict[str, Any]) -> Callable[[], Any]:
     if settings.id is None:
-        env = resolve("env.factory", settings.name)(**kwargs)
-        if not isinstance(env, gym.Env):
-            raise TypeError(f"it must return a gymnasium.Env, not {type(env).__name__}")
-        if settings.step_limit and not limit_wrappers(env):
-            return gym.wrappers.TimeLimit(env, settings.step_limit)
-        return env
-    if "max_episode_steps" in kwargs:
+        factory = resolve("env.factory", settings.name)
+        return partial(factory, **keywords(factory, settings.kwargs, seed) | extra)
+    if "max_episode_steps" in settings.kwargs:
         raise TrunclabError("env.kwargs.max_episode_steps: set env.time_limit instead")
-    _register_family(settings.id)
+    module, _, name = settings.id.rpartition(":")
+    if module:
+        import_module(module)
+    _register_family(name)
+    target: Any = gym.registry[name].entry_point if name in gym.registry else None
+    target = load_env_creator(target) if isinstance(target, str) else target
     # trunclab-check runs Gymnasium's checker; here it would only warn once for every seed.
     options: dict[str, Any] = {
         "max_episode_steps": settings.step_limit,
         "disable_env_checker": True,
     }
-    return gym.make(settings.id, **(options | kwargs))
+    return partial(
+        gym.make, settings.id, **options | keywords(target, settings.kwargs, seed) | extra
+    )
 
 
-def _wrapped(settings: Env, env: gym.Env, cut: int | None) -> Episodes:
+def _wrapped(settings: Env, env: Any, wrappers: list[Any], cut: int | None) -> Episodes:
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"it must return a gymnasium.Env, not {type(env).__name__}")
+    if settings.step_limit and not limit_wrappers(env):
+        env = gym.wrappers.TimeLimit(env, settings.step_limit)
     normalized: set[Signal] = set()
     limit, counted = None, set()
-    for wrapper in (None, *settings.wrappers):
-        inner = env
-        if wrapper:
-            env = resolve("env.wrappers", wrapper.function)(env, **copy.deepcopy(wrapper.kwargs))
-        env = without_normalizers(env, normalized, inner if wrapper else None)
+    for wrap in (None, *wrappers):
+        env, inner = (wrap(env), env) if wrap else (env, None)
+        env = without_normalizers(env, normalized, inner)
         if added := [each for each in limit_wrappers(env) if each not in counted]:
             limit = settings.step_limit or min(each._max_episode_steps for each in added)
             counted.update(added)

@@ -1,13 +1,29 @@
 """Optimal values, by dynamic programming, of any environment that publishes its table `P`."""
 
+import pickle
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from trunclab.config import Env
+from trunclab.envs.describe import describe_spaces
+from trunclab.envs.isolation import seeded
+from trunclab.envs.make import opened
+from trunclab.envs.trial import Row, at_random, moments
+from trunclab.envs.wrappers import layers, only_watches
+from trunclab.spaces import Spaces
+
 MAX_SWEEPS = 100_000
+TRIAL_STEPS, TRIAL_EPISODE = 1_500, 100
+IMPLAUSIBLE = 20.0  # an honest table gives a count this far out with a chance under 2 e^-20
+_tried: dict[tuple[Any, ...], bool] = {}  # most tasks have one table for every seed
 
 
 @dataclass(frozen=True)
@@ -49,6 +65,66 @@ class Table:
             reached[self.successor[goes_on & reached[self.choice // self.actions]]] = True
             if reached.sum() == count:
                 return np.flatnonzero(reached)
+
+
+def trusted_table(settings: Env, seed: int) -> Table | None:
+    """That seed's table, unless there is none, wrappers intervene, or play contradicts it."""
+    with opened(settings, seed) as env, seeded(seed):
+        *wrappers, core = layers(env)
+        is_bare = all(map(only_watches, wrappers)) and not settings.timeout_at
+        if not is_bare or (table := transition_table(env)) is None:
+            return None
+        key = (repr(settings), type(core), hash(pickle.dumps(table)))
+        if key not in _tried:
+            _tried[key] = False
+            with suppress(Exception, SystemExit):  # training says which seeds it fails for
+                _tried[key] = _plays_as(table, env, describe_spaces(env, settings))
+        return table if _tried[key] else None
+
+
+def _plays_as(table: Table, env: gym.Env, spaces: Spaces) -> bool:
+    """Play at random and as the table advises, which reaches the stages that chance does not."""
+    q, rng = table.solve(0.95, steps=100), np.random.default_rng(0)
+
+    def choose(wander: Any, epsilon: float, row: Row) -> Any:
+        if rng.random() < epsilon:
+            return wander(row)
+        return int(np.where(row[1:] if spaces.masked else True, q[int(row[0])], -np.inf).argmax())
+
+    seen: Counter[tuple[Any, ...]] = Counter()
+    for episode in count():
+        policy = partial(choose, at_random(spaces, episode), (0.2, 1.0, 0.2)[episode % 3])
+        played = islice(moments(env, spaces, episode, policy), TRIAL_EPISODE + 1)
+        state = int(next(played).row[0])
+        if not table.start[state]:
+            return False
+        for row, action, reward, terminated, _ in played:
+            choice, state = state * table.actions + action, int(row[0])  # type: ignore[operator]
+            seen[choice, state, np.float32(reward), terminated] += 1
+            if spaces.masked and not terminated and q[state, row[1:] > 0].max() < q[state].max():
+                return False  # the table's best action is not allowed
+        if seen.total() + episode > TRIAL_STEPS:
+            break
+    return _is_plausible(table, seen)
+
+
+def _is_plausible(table: Table, seen: Counter[tuple[Any, ...]]) -> bool:
+    chances: dict[tuple[Any, ...], float] = {}
+    columns = (table.choice, table.successor, table.reward.astype(np.float32), table.terminated)
+    for *outcome, chance in zip(*columns, table.probability, strict=True):
+        chances[tuple(outcome)] = chances.get(tuple(outcome), 0.0) + chance
+    if not all(chances.get(outcome) for outcome in seen):
+        return False
+    p, hits = np.array([(chance, seen[outcome]) for outcome, chance in chances.items()]).T
+    choices = [outcome[0] for outcome in chances]
+    tries = np.bincount(choices, hits)[choices]
+    # Each outcome is met too seldom to tell much, so those of equal chance are also pooled.
+    shared, pool = np.unique(p.round(9), return_inverse=True)
+    p = np.r_[p, shared].clip(1e-12, 1 - 1e-12)
+    hits, tries = (np.r_[each, np.bincount(pool, each)] for each in (hits, tries))
+    rate = (hits / np.maximum(tries, 1)).clip(1e-12, 1 - 1e-12)
+    surprise = hits * np.log(rate / p) + (tries - hits) * np.log((1 - rate) / (1 - p))
+    return bool(surprise.max() < IMPLAUSIBLE)
 
 
 def transition_table(env: gym.Env) -> Table | None:

@@ -1,6 +1,7 @@
 """What trunclab knows of a task's wrappers, and the one that it puts around them all."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -39,9 +40,11 @@ class Episodes(wrappers.TimeLimit[Any, Any]):
     def __init__(
         self, env: gym.Env, limit: int | None, timeout_at: int | None, normalized: set[Signal]
     ) -> None:
-        self._inner = limit_wrappers(env)
+        self.inner_limits = limit_wrappers(env)
         while type(env) in (wrappers.TimeLimit, wrappers.OrderEnforcing):
             env = env.env  # type: ignore[attr-defined]
+        for inner in limit_wrappers(env):
+            inner.step = partial(self._step_inner, inner)
         super().__init__(env, limit or NO_LIMIT)
         self.limit, self.timeout_at = limit, timeout_at
         self.normalized = normalized  # the signals whose normalising wrapper was taken out
@@ -49,23 +52,24 @@ class Episodes(wrappers.TimeLimit[Any, Any]):
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self._steps = 0
-        for inner in self._inner:
-            inner._max_episode_steps = NO_LIMIT
         return self.env.reset(**options)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._steps = steps = self._steps + 1
         if steps != self.limit and steps != self.timeout_at:
             return self.env.step(action)
-        if steps == self.limit:
-            # Wrappers may act on a timeout, so a limit beneath them that kept pace fires too.
-            for inner in self._inner:
-                if inner._elapsed_steps == steps - 1 > 0:
-                    inner._max_episode_steps = steps
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated and steps == self.timeout_at:
             terminated, truncated = False, True
         return observation, reward, terminated, truncated or steps == self.limit, info
+
+    def _step_inner(self, inner: Any, action: Any) -> Any:
+        """Wrappers may act on a timeout, so a limit that keeps pace with ours fires with it."""
+        is_due = inner._elapsed_steps + 1 == self._steps == self.limit != 1
+        shown, inner._max_episode_steps = inner._max_episode_steps, 0 if is_due else NO_LIMIT
+        result = type(inner).step(inner, action)
+        inner._max_episode_steps = shown
+        return result
 
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:
