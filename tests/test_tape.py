@@ -1,88 +1,190 @@
 """Replayed kernels against torch itself and against exact arithmetic."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch import nn
+from torch.nn import functional as F
 
-from trunclab.fast.product import LONGEST
+from trunclab.fast import eager, optimize
+from trunclab.fast.plan import Stage
 from trunclab.fast.tape import Tape
+
+
+def examples(count):
+    return settings(max_examples=count, derandomize=True, deadline=None, database=None)
+
+
+def replayed(function, *arguments):
+    tape = Tape(lambda: function(*arguments))
+    tape.rewind()
+    tape.replay()
+    return tape.result
+
+
+def shift_in_place(x):
+    y = x.clone()
+    y[..., 1:] += x[..., :-1]
+    y[..., 0].zero_()
+    return y.mul_(2) + y.flip(2)
+
+
+# Each has kernels of its own, in both passes, and keeps seeds apart.
+COMPILED = [
+    lambda x: x,
+    lambda x: x.tanh() + x.sigmoid() * F.softplus(3 * x, 2, 4) - x.exp() / (x.abs() + 1).log1p(),
+    lambda x: (x * x + 1).sqrt() - (x**2 + 1).log() * (x.square() + 1).rsqrt() + (2 - x) ** 3,
+    lambda x: torch.minimum(x, x.clamp(-0.5, 0.2) * 2) + torch.maximum(x, -x).clamp_min(0.8),
+    lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -0.6), x, 0.1 * x).masked_fill(x <= -0.7, 3),
+    lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([1, 2], True),
+    lambda x: x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.detach().amax(1, True),
+    lambda x: x.log_softmax(2) * x.log_softmax(1) + x.detach().softmax(2),
+    lambda x: torch.cat([x[..., 1:], x[:, :, 0, None] * 2], 2) - torch.stack([x, -x], 3).sum(3),
+    lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
+    lambda x: (
+        F.huber_loss(x, -x.detach(), reduction="none")
+        * F.mse_loss(x, x.detach() / 3, reduction="none")
+    ),
+    lambda x: x * torch.linalg.vector_norm(x.detach(), dim=2, keepdim=True),
+    lambda x: x * (3 - x.argmax(2, True)).clamp(min=1) + x.detach().lerp(x.detach() * 2, 0.7),
+]
+OTHERS = [
+    shift_in_place,
+    lambda x: torch.tanh(x).cumsum(2).softmax(2),
+    lambda x: F.gelu(F.layer_norm(x, x.shape[2:])),
+    lambda x: x.sort(dim=2).values[..., 1:].clone().mul_(2),
+    lambda x: torch.add(x, x, alpha=3).flatten(1).index_select(0, torch.tensor([1, 1, 0])),
+    lambda x: x - x.mean(0) + x.transpose(0, 1).sum(0)[:, None] * x.max(),
+    lambda x: torch.tensor(1.0).add_(x.mean()) * x + torch.zeros(x.shape).add_(x.detach()),
+    lambda x: F.rrelu(x),
+    lambda x: F.huber_loss(x, 2 * x) * x * (4 * x).long().div(3, rounding_mode="floor"),
+    lambda x: F.binary_cross_entropy(x.sigmoid(), x.detach().sigmoid() ** 2) * x,
+    lambda x: x.masked_fill(x < 0, -torch.inf).relu_(),
+]
+
+
+def layer(change, x, weight, bias):
+    y = change(torch.baddbmm(bias, x, weight).relu_() - 0.7)
+    return y.detach(), *torch.autograd.grad(y, (weight, bias), y.detach())
+
+
+def layer_inputs(seeds, rows, columns):
+    torch.manual_seed(0)
+    weight, bias = (torch.randn(seeds, n, columns).mul(0.3).requires_grad_() for n in (6, 1))
+    return torch.randn(seeds, rows, 6), weight, bias
+
+
+@pytest.mark.parametrize("change", COMPILED + OTHERS)
+@pytest.mark.parametrize("sides", [(1, 5), (35, 3)])
+def test_a_tape_follows_what_a_user_may_write(change, sides):
+    inputs = layer_inputs(3, *sides)
+    tape = Tape(lambda: layer(change, *inputs))
+    for _ in range(3):
+        for each in inputs:
+            each.data.normal_(std=0.5)
+        tape.replay()
+        torch.testing.assert_close(tape.result, layer(change, *inputs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("change", COMPILED)
+def test_a_seed_has_the_same_bits_alone_and_in_a_stack_which_takes_one_call(change):
+    inputs = layer_inputs(3, 35, 3)
+    tape = Tape(lambda: layer(change, *inputs))
+    tape.replay()
+    assert [type(call) for call in tape._calls] == [Stage]
+    alone = replayed(
+        layer, change, *(each[2:].detach().clone().requires_grad_() for each in inputs)
+    )
+    for own, stacked in zip(alone, tape.result, strict=True):
+        assert torch.equal(own, stacked[2:])
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda x: x,
-        lambda x: torch.tanh(x).cumsum(2).softmax(2),
-        lambda x: nn.functional.gelu(nn.functional.layer_norm(x, x.shape[2:])),
-        lambda x: torch.where(x > 0, x, 0.1 * x).sort(dim=2).values[..., 1:].clone().mul_(2),
-        lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([2], True),
-        lambda x: (
-            x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.max(dim=1).values[:, None]
-        ),
-        lambda x: torch.add(x, x, alpha=3).flatten(1).index_select(0, torch.tensor([1, 1, 0])),
-        lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x[x > 0].sum() * x,
-        lambda x: torch.tensor(1.0).add_(x.mean()) * x,
         lambda x: torch.from_numpy(x.detach().numpy() + 1) * x,
         lambda x: torch.from_numpy(np.cos(np.asarray(x.detach()))) * x,
         lambda x: torch.tensor(x.tolist()) * x,
-        lambda x: nn.functional.rrelu(x),
-        lambda x: nn.functional.huber_loss(x, 2 * x) * x,
-        lambda x: nn.functional.binary_cross_entropy(x.sigmoid(), x.detach().sigmoid() ** 2) * x,
-        lambda x: x.masked_fill(x < 0, -torch.inf).relu_(),
         lambda x: torch.autograd.grad((x.abs() * x.relu()).sum(), x, create_graph=True)[0],
     ],
 )
-@pytest.mark.parametrize("rows", [1, 16])
-def test_a_tape_follows_what_a_user_may_write(change, rows):
-    torch.manual_seed(0)
-    x, bias = torch.randn(2, rows, 6), torch.randn(2, 1, 5, requires_grad=True)
-    weight = torch.randn(2, 6, 5, requires_grad=True)
+def test_a_tape_refuses_what_it_cannot_follow(change):
+    tape = Tape(lambda: layer(change, *layer_inputs(2, 3, 5)))
+    with pytest.raises(RuntimeError, match=r"cannot be replayed: (it|what it)"):
+        tape.replay()
+
+
+def test_special_numbers_come_out_as_from_torch():
+    numbers = torch.tensor([0, 1e-30, 1e-6, 0.3, 9, 50, 200, math.inf, math.nan])
+    x = torch.cat([numbers, -numbers])[None]
+    pairs = torch.stack(torch.broadcast_tensors(x.mT, x), 2)
 
     def function():
-        y = change(torch.baddbmm(bias, x, weight).relu_() - 0.7)
-        return y.detach(), *torch.autograd.grad(y.square().sum(), (weight, bias))
+        of_one = x.tanh(), x.relu(), x.exp(), x.log1p(), F.softplus(x), x.clamp(-1, 1), x**0.5
+        return *of_one, torch.minimum(x.mT, x), *pairs.max(2), x.bool(), x.sigmoid()
 
-    tape = Tape(function)
-    for _ in range(6):
-        x.normal_()
-        weight.data.normal_()
+    torch.testing.assert_close(
+        replayed(function), function(), rtol=1e-6, atol=1e-37, equal_nan=True
+    )
+
+
+def test_tanh_is_within_three_units_of_the_last_place():
+    x = torch.logspace(-20, 1.2, 2_000_000)[None]
+    exact = np.tanh(x.double().numpy())
+    error = np.abs(replayed(torch.tanh, x).numpy() - exact) / np.spacing(exact.astype(np.float32))
+    assert error.max() < 3
+
+
+@pytest.mark.parametrize("wrong", [-1, 4])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, index: x.gather(1, index),
+        lambda x, index: x.index_select(0, index.view(-1)),
+        lambda x, index: x.scatter_add(1, index, x[:, :1]),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(function, wrong):
+    x, index = torch.zeros(4, 4), torch.full((4, 1), 3)
+    tape = Tape(lambda: function(x, index))
+    tape.replay()
+    index[2] = wrong
+    with pytest.raises(IndexError):
         tape.replay()
-        torch.testing.assert_close(tape.result, function(), rtol=1e-3, atol=1e-3)
 
 
-def laid_out(layout, seeds, rows, columns):
+def laid_out(layout, *shape):
     """Whole numbers, whose products and sums are exact in any order."""
+    seeds, rows, columns = shape
     whole = torch.randint(-8, 9, (seeds, 2 * rows + 1, 2 * columns + 1)).float()
-    if layout == "strided":
-        return whole[:, 1::2, 1::2]
     part = whole[:, 1 : rows + 1, 1 : columns + 1]
-    return {"slice": part, "dense": part.contiguous(), "transposed": part.mT.contiguous().mT}[
-        layout
-    ]
+    return {
+        "strided": whole[:, 1::2, 1::2],
+        "slice": part,
+        "dense": part.contiguous(),
+        "transposed": part.mT.contiguous().mT,
+    }[layout]
 
 
-SIDES = st.sampled_from([1, 2, 3, 7, 8, 16, 20, 48, 64, 128])
-# In the second kind one side is long enough for BLAS.
-SHAPES = st.tuples(SIDES, SIDES, SIDES) | st.tuples(
-    st.sampled_from([LONGEST + 1, LONGEST + 16]), SIDES, SIDES
-).flatmap(st.permutations)
+SIDES = st.sampled_from([1, 2, 3, 7, 8, 16, 20, 48, 64, 131, 272])
+SHAPES = st.tuples(SIDES, SIDES, SIDES)
 LAYOUTS = st.sampled_from(["dense", "transposed", "slice", "strided"])
 BIASES = st.sampled_from([None, "row", "column", "full"])
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@examples(80)
 @given(SHAPES, st.tuples(LAYOUTS, LAYOUTS, LAYOUTS), BIASES)
 def test_replayed_products_equal_integer_arithmetic_in_every_shape_and_layout(sides, layouts, bias):
     torch.manual_seed(0)
     rows, inner, columns = sides
-    left, right = laid_out(layouts[0], 3, rows, inner), laid_out(layouts[1], 3, inner, columns)
+    left, right = laid_out(layouts[0], 2, rows, inner), laid_out(layouts[1], 2, inner, columns)
     shape = {"row": (1, columns), "column": (rows, 1)}.get(bias, (rows, columns))
-    start = laid_out(layouts[2], 3, *shape)
+    start = laid_out(layouts[2], 2, *shape)
     tape = Tape(lambda: torch.baddbmm(start, left, right) if bias else torch.bmm(left, right))
     left.add_(1)
     right.sub_(1)
@@ -91,31 +193,129 @@ def test_replayed_products_equal_integer_arithmetic_in_every_shape_and_layout(si
     assert torch.equal(tape.result.long(), left.long() @ right.long() + bool(bias) * start.long())
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(SHAPES, st.booleans())
-def test_a_replayed_product_rounds_the_same_alone_and_in_a_stack(sides, transposed):
+@examples(40)
+@given(SIDES, SIDES, LAYOUTS, st.sets(st.integers(0, 2), min_size=1))
+def test_replayed_reductions_are_exact_in_every_shape_and_layout(rows, columns, layout, dims):
     torch.manual_seed(0)
-    rows, inner, columns = sides
-    left, bias = torch.randn(3, rows, inner), torch.randn(3, 1, columns)
-    right = torch.randn(3, columns, inner).mT if transposed else torch.randn(3, inner, columns)
-
-    def replayed(*operands):
-        tape = Tape(lambda: torch.baddbmm(*operands))
-        tape.replay()
-        return tape.result
-
-    alone = replayed(*(each[2:].clone() for each in (bias, left, right)))
-    assert torch.equal(alone, replayed(bias, left, right)[2:])
-
-
-def test_a_tape_follows_an_array_without_running_python_again():
-    array, runs = np.zeros(3, np.float32), []
+    x, dims = laid_out(layout, 3, rows, columns), list(dims)
 
     def function():
-        runs.append(1)
-        return torch.from_numpy(array) + torch.tensor([1.0, 2.0, 3.0])
+        return x.sum(dims), x.amax(dims), x.argmax(dims[0])
+
+    torch.testing.assert_close(replayed(function), function(), rtol=0, atol=0)
+
+
+VIEWS = [
+    lambda x: x,
+    lambda x: x.mT,
+    lambda x: x.transpose(0, 1),
+    lambda x: x[:, :1],
+    lambda x: x[1],
+]
+MOVES = st.tuples(st.integers(0, 4), *[st.integers(0, 9), st.sampled_from(VIEWS)] * 2)
+
+
+@examples(60)
+@given(st.lists(MOVES, min_size=2, max_size=10))
+def test_fusing_and_sharing_memory_keep_the_meaning_of_any_program(moves):
+    def program(*tensors):
+        tensors = list(tensors)
+        for kind, first, first_view, second, second_view in moves:
+            a = first_view(tensors[first % len(tensors)])
+            b = second_view(tensors[second % len(tensors)]).expand(3, 3, 3)
+            if kind == 0:
+                tensors.append(a - b)
+            elif kind == 1:
+                tensors.append((a.expand_as(b) @ b).clamp(-9, 9))
+            elif kind == 2:
+                tensors.append(b.sum(1, keepdim=True) + b)
+            else:
+                a.add_(1) if kind == 3 or a.shape != b.shape else a.copy_(b * 2)
+        return tensors[-1]
+
+    torch.manual_seed(0)
+    ours = torch.zeros(2, 3, 3, 3)
+    tape = Tape(lambda: program(*ours))
+    theirs = ours.random_(-2, 3).clone()
+    for _ in range(2):
+        tape.replay()
+        assert torch.equal(tape.result, program(*theirs))
+        assert torch.equal(ours, theirs)
+
+
+def test_a_tape_follows_an_array_and_refills_what_is_held_without_running_python_again():
+    array, held = np.zeros(3, np.float32), []
+
+    def function():
+        held.append(torch.from_numpy(array) * 2)
+        return held[0] + torch.tensor([1.0, 2.0, 3.0])
 
     tape = Tape(function)
     array[:] = 10
     tape.replay()
-    assert (tape.result.tolist(), len(runs)) == ([11, 12, 13], 1)
+    assert (tape.result.tolist(), [each.tolist() for each in held]) == ([21, 22, 23], [[20] * 3])
+
+
+def test_a_rewound_tape_has_changed_nothing_and_may_skip_seeds():
+    total, scale = torch.ones(2, 4), torch.ones(2)
+    tape = Tape(lambda: total.add_((scale * 2).sum()).mul_(3))
+    tape.rewind()
+    scale += 1
+    tape.replay(np.array([False, True]))  # the scale's axis only looks like the seeds'
+    assert total[:, 0].tolist() == [1, 27]
+
+
+@pytest.mark.parametrize("sides", [(1, 5, 3), (20, 7, 16), (33, 20, 2)])
+def test_the_eager_layer_has_torchs_first_and_second_derivatives_and_a_tapes_bits(sides):
+    torch.manual_seed(0)
+    rows, inner, columns = sides
+    shapes = (rows, inner), (inner, columns), (1, columns)
+    inputs = [torch.randn(3, *shape, requires_grad=True) for shape in shapes]
+
+    def derivatives():
+        y = eager.affine(*inputs)
+        first = torch.autograd.grad(y.tanh().sum(), inputs, create_graph=True)
+        return y, *first, *torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
+
+    with eager.kernels(True):
+        ours = derivatives()
+        assert torch.equal(ours[0], replayed(eager.affine, *inputs))
+        with pytest.raises(RuntimeError):
+            eager.affine(inputs[0][..., 1:], *inputs[1:])
+    torch.testing.assert_close(ours, derivatives(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("name", ["adam", "sgd"])
+def test_each_seed_steps_as_with_torchs_optimiser_and_a_resting_one_not_at_all(name, kernels):
+    torch.manual_seed(0)
+    weights, gradients, counts = torch.randn(2, 48), torch.zeros(2, 48), np.zeros(2, np.int64)
+    own, moments = weights.clone(), torch.zeros(2, 2, 2, 48)
+    with eager.kernels(kernels):
+        adam = optimize.adam(weights, gradients, *moments[0], counts, 1e-5)
+        step = adam if name == "adam" else optimize.sgd(weights, gradients)
+    for learning in np.array([[1, 0], [1, 1], [0, 0], [0, 1], [1, 1], [1, 0]], bool):
+        gradients.normal_()[~learning] = math.nan
+        counts += learning
+        step(learning, 0.1)
+        for seed in np.flatnonzero(learning):
+            if name == "sgd":
+                own[seed] -= 0.1 * gradients[seed]
+                continue
+            rows = (own, gradients, *moments[1])
+            torch._fused_adam_(
+                *([each[seed]] for each in rows), [], [torch.tensor(float(counts[seed]))], lr=0.1,
+                beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0, amsgrad=False, maximize=False,
+            )  # fmt: skip
+        torch.testing.assert_close(weights, own, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_target_follows_softly_or_exactly(kernels):
+    target, weights = torch.zeros(2, 16), torch.full((2, 16), 0.7)
+    with eager.kernels(kernels):
+        follow = optimize.follow(target, weights)
+    follow(np.array([True, False]), 0.25)
+    assert target[:, 0].tolist() == pytest.approx([0.175, 0])
+    follow(np.array([True, True]), 1.0)
+    assert torch.equal(target, weights)

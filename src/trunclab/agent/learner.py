@@ -14,7 +14,7 @@ from trunclab.agent.loss import Batch, q_learning_loss
 from trunclab.agent.network import QNetwork
 from trunclab.architecture import Architecture
 from trunclab.config import Config
-from trunclab.fast.shortcuts import aligned
+from trunclab.fast.optimize import aligned
 from trunclab.fast.tape import Tape
 from trunclab.streams import Stream, stream_keys
 

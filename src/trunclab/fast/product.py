@@ -1,168 +1,154 @@
-"""The product of small matrices, one pair for each seed, with its sums held in vector registers.
+"""The product of two matrices for each seed, with its sums held in vector registers.
 
-BLAS is built for large matrices, and torch's leaves AVX-512 unused on AMD processors. Here each
-result adds its terms in order, so its rounding depends on neither the stack nor the vectors' width.
-
-Numba has no vectors, so they are defined first. They share this file because Numba's cache
-notices changes only in the file of the function that it compiled.
+BLAS is built for large matrices, and rounds by where they lie in memory. Here each result adds its
+terms in an order that the shape decides, so it depends on neither the stack nor the processor.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
-from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
-COLUMNS = 16  # the result's columns must be a multiple of this
-# The most columns of which four rows fit in the registers, and the longest side that beats BLAS.
-WIDEST, LONGEST = (64, 2048) if torch.backends.cpu.get_cpu_capability() == "AVX512" else (16, 256)
-BLOCK = 8  # the side of the squares in which a matrix is transposed
+from trunclab.fast.kernel import Kernel, Step, View
+from trunclab.fast.llvm import LANES, Pointer, Value
+
+SUMS = 24 if LANES == 16 else 12  # registers
+PANEL = 4096  # floats of the right factor that stay in the first cache
 
 
-class _Vector(types.Type):
-    """Some floats, which LLVM maps onto whatever registers the processor has."""
+class _Matrix(NamedTuple):
+    pointer: Pointer
+    down: int
+    across: int
 
-    def __init__(self, width: int) -> None:
-        super().__init__(f"Vector({width})")
-        self.width = width
+    def at(self, row: Any, column: Any) -> "_Matrix":
+        return self._replace(pointer=self.pointer + row * self.down + column * self.across)
 
+    def load(self, width: int) -> Value:
+        return self.pointer.load(width, self.across)
 
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.width))
-
-
-# Each of these is given the types of a call, and returns its signature and how to emit its code.
-_instruction: Any = intrinsic(prefer_literal=True)
+    def flipped(self) -> "_Matrix":
+        return _Matrix(self.pointer, self.across, self.down)
 
 
-@_instruction
-def _load(_: Any, array: Any, index: Any, width: Any) -> Any:
-    """The `width` floats that lie in memory from `array[index]` on. `width` is a constant."""
+class Product(Kernel):
+    """out = left @ right + bias, followed by whatever steps it absorbs."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _pointer(context, builder, array, args[:2], width.literal_value)
-        return builder.load(pointer, align=4)
+    def __init__(self, out: View, left: View, right: View, bias: View | None) -> None:
+        super().__init__(out.shape)
+        _, self._rows, self._columns = out.shape
+        self._out, self._inner = out, left.shape[2]
+        # `inner` marks what is not read element by element.
+        self._factors = [replace(each, inner=()) for each in (left, right)]
+        self.reads += self._factors
+        self.writes.append(out)
+        self._first = bias if self._rows == 1 or self._columns % 16 == 0 else None
+        if self._first:
+            self.reads.append(self._first)
+        elif bias:
+            self._append(Step(out, lambda x, y: x + y, (out, bias), out.dtype))
+        self.workspace = 4 * max(PANEL, 4 * LANES * self._inner)
 
-    return _Vector(width.literal_value)(array, _index(array), width), emit
-
-
-@_instruction
-def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, array, args[:2], vector.width), align=4)
-
-    return types.void(array, _index(array), vector), emit
-
-
-@_instruction
-def _multiply_add(_: Any, number: Any, vector: Any, total: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(args[1], args[0], ir.IntType(32)(0))
-        repeated = _shuffle(builder, first, first, [0] * vector.width)
-        term = builder.fmul(repeated, args[1], flags=["contract"])
-        return builder.fadd(term, args[2], flags=["contract"])
-
-    return vector(types.float32, vector, total), emit
-
-
-@_instruction
-def _transpose_block(_: Any, source: Any, corner: Any, into: Any, into_corner: Any) -> Any:
-    """Copy a square from a matrix with dense columns into one with dense rows."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        half = BLOCK // 2
-        columns = (
-            _pointer(context, builder, source, args[:2], BLOCK, (0, n)) for n in range(BLOCK)
-        )
-        lines = [builder.load(column, align=4) for column in columns]
-        # Interleaving the first half of the lines with the second, log2(BLOCK) times, transposes.
-        orders = [[at + n // 2 + n % 2 * BLOCK for n in range(BLOCK)] for at in (0, half)]
-        for _ in range(half.bit_length()):
-            pairs = zip(lines[:half], lines[half:], strict=True)
-            lines = [_shuffle(builder, *pair, order) for pair in pairs for order in orders]
-        for n, line in enumerate(lines):
-            builder.store(line, _pointer(context, builder, into, args[2:], BLOCK, (n, 0)), align=4)
-
-    return types.void(source, _index(source), into, _index(into)), emit
-
-
-def _index(array: Any) -> Any:
-    return types.UniTuple(types.intp, array.ndim)
-
-
-def _pointer(context: Any, builder: Any, kind: Any, at: Any, width: int, shift: Any = None) -> Any:
-    """To the vector at `array[index + shift]`, where `at` is the array and the index. Unchecked."""
-    array, index = at
-    places = zip(cgutils.unpack_tuple(builder, index), shift or [0] * kind.ndim, strict=True)
-    shifted = [builder.add(place, place.type(by)) for place, by in places]
-    fields = context.make_array(kind)(context, builder, array)
-    pointer = cgutils.get_item_pointer(context, builder, kind, fields, shifted)
-    return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), width).as_pointer())
-
-
-def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
-
-
-def _product_in_panels_of(width: int) -> Callable[..., None]:
-    @njit
-    def copy_panel(right: Array, first: int, panel: Array) -> None:
-        """Columns of `right` from `first` on. Its transpose is dense in the backward pass."""
-        if right.strides[1] == right.itemsize:
-            for k in range(len(panel)):
-                _store(panel, (k, 0), _load(right, (k, first), width))
-        elif right.strides[0] == right.itemsize and len(panel) % BLOCK == 0:
-            for j in range(0, width, BLOCK):
-                for k in range(0, len(panel), BLOCK):
-                    _transpose_block(right, (k, first + j), panel, (k, j))
+    def loop(self) -> None:
+        left, right = (self._matrix(view) for view in self._factors)
+        if self._rows == 1 and self._first:
+            tiles = self._one_row(left, right, self._matrix(self._first))
+        elif self._columns < min(self._rows, 16):  # a head: its transpose has columns enough
+            for j, i, x in self._tiles(right.flipped(), left.flipped(), self._columns, self._rows):
+                self.run_steps((j, i), x.width, lambda view: view.strides[:0:-1], {self._out: x})
+            return
         else:
-            for k in range(len(panel)):
-                for j in range(width):
-                    panel[k, j] = right[k, first + j]
+            tiles = self._tiles(left, right, self._rows, self._columns)
+        for i, j, x in tiles:
+            self.run_steps((i, j), x.width, lambda view: view.strides[1:], {self._out: x})
 
-    @njit
-    def multiply(left: Array, right: Array, bias: Array, out: Array) -> None:
-        seeds, rows, columns = out.shape
-        inner = left.shape[2]
-        memory = np.empty(inner * width + 16, np.float32)
-        to_cache_line = (64 - np.intp(memory.ctypes.data) % 64) // 4
-        panel = memory[to_cache_line:][: inner * width].reshape(inner, width)
-        for seed in range(seeds):
-            for j in range(0, columns, width):
-                copy_panel(right[seed], j, panel)
-                for i0 in range(0, rows, 4):  # past the end, the last row is computed again
-                    i1, i2, i3 = min(i0 + 1, rows - 1), min(i0 + 2, rows - 1), min(i0 + 3, rows - 1)
-                    a, b = _load(bias, (seed, i0, j), width), _load(bias, (seed, i1, j), width)
-                    c, d = _load(bias, (seed, i2, j), width), _load(bias, (seed, i3, j), width)
-                    for k in range(inner):
-                        factors = _load(panel, (k, 0), width)
-                        a = _multiply_add(left[seed, i0, k], factors, a)
-                        b = _multiply_add(left[seed, i1, k], factors, b)
-                        c = _multiply_add(left[seed, i2, k], factors, c)
-                        d = _multiply_add(left[seed, i3, k], factors, d)
-                    _store(out, (seed, i0, j), a)
-                    _store(out, (seed, i1, j), b)
-                    _store(out, (seed, i2, j), c)
-                    _store(out, (seed, i3, j), d)
+    def _tiles(
+        self, left: _Matrix, right: _Matrix, rows: int, columns: int
+    ) -> Iterator[tuple[Any, Any, Value]]:
+        """Pieces of the result's rows, each with its place."""
+        code = self.code
+        height = min(rows, 6)
+        width = LANES * (4 if 4 * height <= SUMS else 2)
+        for first, count in code.tiles(columns, max(PANEL // self._inner // width, 1) * width):
+            panel = right.at(0, first)
+            if panel.across > 1 or (panel.down > count and rows > height):
+                panel = self._packed(panel, count)
+            for i, tall in code.tiles(rows, height):
+                for j, wide in code.tiles(count, width):
+                    places = [(i + n, first + j) for n in range(tall)]
+                    sums = [code.variable(self._start(*place, wide)) for place in places]
+                    a, b = left.at(i, 0), panel.at(0, j)
+                    for k in range(self._inner) if self._inner < 5 else code.range(self._inner):
+                        a_k, factors = a.at(0, k), b.at(k, 0).load(wide)
+                        for n, total in enumerate(sums):
+                            total.set(factors.fma(a_k.at(n, 0).load(1), total.get()))
+                    for place, total in zip(places, sums, strict=True):
+                        yield *place, total.get()
 
-    return multiply
+    def _start(self, row: Any, column: Any, width: int) -> Value:
+        if self._first:
+            return self._matrix(self._first).at(row, column).load(width)
+        return self.code.constant(0, torch.float32, width)
+
+    def _packed(self, right: _Matrix, columns: int) -> _Matrix:
+        """A dense copy. In the backward pass the factor is a transpose, with dense columns."""
+        panel = _Matrix(Pointer(self.code, "%workspace", torch.float32), columns, 1)
+        for j, width in self.code.tiles(columns, LANES):
+            for k, height in self.code.tiles(self._inner, 4):
+                block, into = right.at(k, j), panel.at(k, j)
+                if right.down == 1 and (height, width) == (4, LANES):
+                    lines = _transposed([block.at(0, n).pointer.load(4) for n in range(width)])
+                else:
+                    lines = [block.at(n, 0).load(width) for n in range(height)]
+                for n, line in enumerate(lines):
+                    into.at(n, 0).pointer.store(line)
+        return panel
+
+    def _one_row(
+        self, x: _Matrix, weight: _Matrix, bias: _Matrix
+    ) -> Iterator[tuple[Any, Any, Value]]:
+        """As in acting, where reading the weights is the cost. ReLU leaves half of them to skip."""
+        code = self.code
+        used = Pointer(code, "%workspace", torch.int64)
+        found = code.variable(code.constant(0, torch.int64))
+        for start, size in code.tiles(self._inner, 8):
+            for k in (start + n for n in range(size)):
+                (used + found.get()).store(found.first.like(k))
+                found.set(found.get() + x.at(0, k).load(1).ne(0).to(torch.int64))
+        in_fours = found.get() & -4
+
+        for j, width in code.tiles(self._columns, 8 * LANES):
+
+            def term(n: Value, j: Any = j, width: int = width) -> tuple[Value, Value]:
+                k = (used + n).load()
+                return weight.at(k, j).load(width), x.at(0, k).load(1)
+
+            total = code.variable(bias.at(0, j).load(width))
+            for n in code.range(in_fours, 4):
+                four = Value.__mul__(*term(n + 1))
+                for other in (0, 2, 3):
+                    four = Value.fma(*term(n + other), four)
+                total.set(total.get() + four)
+            for n in code.range(found.get() - in_fours):
+                total.set(Value.fma(*term(in_fours + n), total.get()))
+            yield 0, j, total.get()
+
+    def _matrix(self, view: View) -> _Matrix:
+        return _Matrix(self.starts[view], *view.strides[1:])
 
 
-_narrow_product, _wide_product = _product_in_panels_of(COLUMNS), _product_in_panels_of(WIDEST)
-
-
-@njit(types.void(*[types.float32[:, :, :]] * 4), cache=True)  # one build for every memory layout
-def product(left: Array, right: Array, bias: Array, out: Array) -> None:
-    """out = bias + left @ right. `bias` has the shape of `out`, and the rows of both are dense."""
-    if out.shape[2] % WIDEST:
-        _narrow_product(left, right, bias, out)
-    else:
-        _wide_product(left, right, bias, out)
+def _transposed(columns: list[Value]) -> list[Value]:
+    """The four rows of columns of four. Shuffles are cheap only within each four of a register."""
+    groups, width = [columns[n::4] for n in range(4)], len(columns)
+    while len(groups[0]) > 1:
+        groups = [
+            [a.shuffled(range(2 * a.width), b) for a, b in zip(each[::2], each[1::2], strict=True)]
+            for each in groups
+        ]
+    lines = [each[0] for each in groups]
+    # Interleaving the first two lines with the last two, twice, transposes each square.
+    orders = [[n // 4 * 4 + at + n % 4 // 2 + n % 2 * width for n in range(width)] for at in (0, 2)]
+    for _ in range(2):
+        lines = [lines[n].shuffled(order, lines[n + 2]) for n in (0, 1) for order in orders]
+    return lines

@@ -1,50 +1,87 @@
-"""Run a torch function once, and from then on replay only its kernels.
+"""Run a torch function once, and from then on replay only its operations.
 
 With small networks most time goes to Python, autograd's bookkeeping and allocation. A tape notes
-each kernel that the function launched, those of the backward pass included, and calls them again
-on the same memory. This is what CUDA graphs do, on any device and with no compiler.
+each operation that the function launched, those of the backward pass included. On a CPU it compiles
+those that operations.py knows. Torch replays the others, into the same memory.
 
 So a taped function must read its inputs from tensors that are changed in place, and its Python
-code (a `print`, a counter) runs only once. If it reads a tensor's value into Python, as `.item()`,
-`.numpy()` or `if x > 0` do, it cannot be replayed and is simply called each time.
+code (a `print`, a counter) runs only once.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from trunclab.fast.shortcuts import Call, shortcut
+from trunclab.fast import eager
+from trunclab.fast.kernel import Kernel
+from trunclab.fast.operations import can_hold, kernels_for
+from trunclab.fast.plan import Call, Stage, plan
 
 Result = TypeVar("Result")
+aten = torch.ops.aten
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _READS_WITHOUT_A_KERNEL = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)
+_READS_ONLY_A_SHAPE = {
+    aten.zeros_like, aten.ones_like, aten.full_like, aten.empty_like, aten.new_zeros, aten.new_ones,
+    aten.new_full, aten.new_empty,
+}  # fmt: skip
 
 
 class Tape(Generic[Result]):
-    """`result` is always the same tensors; each `replay()` refills them."""
+    """A replay refills `result`, and any other tensor that outlives the function's call.
+
+    `obstacle` says why the function cannot be replayed, if it cannot.
+    """
 
     def __init__(self, function: Callable[[], Result]) -> None:
-        with _Recorder() as recorder, _ReadWatcher(recorder):
+        with eager.kernels(False), _Recorder() as recorder, _ReadWatcher(recorder):
             self.result = function()
-        self.obstacle = None if recorder.replayable else "it reads a tensor's values into Python"
-        self._calls = recorder.calls if recorder.replayable else [_refill(self.result, function)]
+        self.obstacle, self._overwritten = recorder.obstacle, recorder.overwritten
+        self._calls = [self._refuse] if self.obstacle else recorder.calls(self.result)
+        # An earlier stage's first axis may be something else, which all seeds need.
+        last = self._calls[-1] if self._calls else None
+        self._wanted = last.wanted if isinstance(last, Stage) else np.empty(0, bool)
 
-    def replay(self, seeds: Any = None) -> None:
+    def rewind(self) -> None:
+        """Undo what the first call did to tensors that existed before it."""
+        while self._overwritten:
+            tensor, before = self._overwritten.pop()
+            tensor.copy_(before)
+
+    def replay(self, seeds: NDArray[np.bool_] | None = None) -> None:
+        """With `seeds`, which every output must have as its first axis, others may be skipped."""
+        self._wanted[:] = seeds if seeds is not None and len(seeds) == len(self._wanted) else True
         for call in self._calls:
             call()
+
+    def _refuse(self) -> None:
+        raise RuntimeError(f"this function cannot be replayed: {self.obstacle}")
+
+
+class _Operation(NamedTuple):
+    op: Any
+    arguments: dict[str, Any]
+    results: list[Tensor]
 
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[Call] = []
-        self.replayable = True
+        self.obstacle: str | None = None
+        self.overwritten: list[tuple[Tensor, Tensor]] = []
+        self._operations: list[_Operation] = []
+        self._made: dict[int, Tensor] = {}  # holding them keeps their addresses apart
+        self._constants: set[int] = set()
+        self._changed: set[int] = set()
+        self._handed_out: list[weakref.ref[Tensor]] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -53,14 +90,54 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        arguments = _bound(op, args, kwargs or {})
+        for tensor in _tensors([arguments[name] for name in _written(op)]):
+            self._changed.add(_memory(tensor))
+            if _memory(tensor) not in self._made:
+                self.overwritten.append((tensor.data, tensor.data.clone()))
         result = op(*args, **(kwargs or {}))
-        # A second derivative may use zeros that have no memory.
-        has_no_memory = any(each._is_zerotensor() for each in _tensors((args, result)))
-        if _DEPENDS_ON_VALUES.intersection(op.tags) or has_no_memory:
-            self.replayable = False
-        if self.replayable:  # detached aliases keep autograd out of the replay
-            self.calls += _replay(op, _detached(args), _detached(kwargs or {}), _detached(result))
+        inputs, results = _tensors(arguments), _tensors(result)
+        if _DEPENDS_ON_VALUES.intersection(op.tags):
+            self.obstacle = f"what it does depends on a tensor's values (through {op})"
+        elif any(
+            each._is_zerotensor() or each.layout != torch.strided for each in inputs + results
+        ):
+            self.obstacle = "it uses a tensor without plain memory, as a second derivative may"
+        if not self.obstacle:
+            self._handed_out += map(weakref.ref, results)
+            # Detached aliases keep autograd out of the replay.
+            self._note(op, _detached(arguments), _detached(results))
         return result
+
+    def _note(self, op: Any, arguments: dict[str, Any], results: list[Tensor]) -> None:
+        inputs = set(map(_memory, _tensors(arguments)))
+        # `torch.tensor(0.0)` comes this way. So does `from_numpy`, which only borrows memory.
+        if op is aten.lift_fresh.default and results[0].untyped_storage().resizable():
+            inputs = set()
+        new = {_memory(each): each for each in results if _memory(each) not in inputs}
+        self._made |= new
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        if new and not is_random and (not inputs or op.overloadpacket in _READS_ONLY_A_SHAPE):
+            self._constants.update(new)
+            for each in results:
+                refill = _bound(aten.copy_.default, (each, each.clone()), {})
+                self._operations.append(_Operation(aten.copy_.default, refill, [each]))
+        elif new or _written(op):  # a view follows its base by itself
+            self._operations.append(_Operation(op, arguments, results))
+
+    def calls(self, result: Any) -> list[Call]:
+        alive = _tensors([result, [each() for each in self._handed_out]])
+        kept = set(map(_memory, alive))
+        unchanged = self._constants - self._changed - kept
+        work: list[Kernel | Call] = []
+        for operation in self._operations:
+            if operation.results and _memory(operation.results[0]) in unchanged:
+                continue
+            memories = set(map(_memory, _tensors(operation[1:])))
+            kernels = _kernels(*operation)
+            kept |= memories - self._made.keys() if kernels else memories
+            work += kernels or [_by_torch(*operation)]
+        return plan(work, kept)
 
 
 class _ReadWatcher(TorchFunctionMode):
@@ -71,51 +148,71 @@ class _ReadWatcher(TorchFunctionMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if function in _READS_WITHOUT_A_KERNEL:
-            self._recorder.replayable = False
+            self._recorder.obstacle = f"it reads a tensor's values with {function.__name__}()"
         return function(*args, **(kwargs or {}))
 
 
-def _replay(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> list[Call]:
-    """Calls that compute `op` again into `result`."""
-    # `torch.tensor(0.0)` may be added to later. `from_numpy` only borrows memory, and follows it.
-    if op is torch.ops.aten.lift_fresh.default and result.untyped_storage().resizable():
-        return [partial(result.copy_, result.clone())]
-    inputs = {tensor.untyped_storage().data_ptr() for tensor in _tensors((args, kwargs))}
-    is_alias = all(tensor.untyped_storage().data_ptr() in inputs for tensor in _tensors(result))
-    if torch.Tag.inplace_view in op.tags or (is_alias and not op._schema.is_mutable):
-        return []  # a view follows its base by itself
-    if calls := shortcut(op, args, kwargs, result):
-        return calls
-    if is_alias:
-        return [partial(op._op, *args, **kwargs)]
+def _kernels(op: Any, arguments: dict[str, Any], results: list[Tensor]) -> list[Kernel] | None:
+    if not results or not all(map(can_hold, _tensors([arguments, results]))):
+        return None
+    if op.namespace != "aten" or _written(op) not in ([], ["self"]):
+        return None
+    kernels = kernels_for(op.overloadpacket.__name__.removesuffix("_"), arguments, results)
+    pairs = (pair for kernel in kernels or () for pair in kernel.pairs(kernel))
+    return None if any(a != b and a.meets(b) for a, b in pairs) else kernels
+
+
+def _by_torch(op: Any, arguments: dict[str, Any], results: list[Tensor]) -> Call:
+    """A call that computes `op` again into `results`."""
     # A loss that reduces to one number first resizes its `out=` to hold them all.
-    has_usable_out = not op._schema.is_mutable and all(each.ndim for each in _tensors(result))
+    has_usable_out = not _written(op) and all(each.ndim for each in results)
     for name in op.overloadpacket.overloads() if has_usable_out else ():
         variant = getattr(op.overloadpacket, name)
-        outs = [argument.name for argument in variant._schema.arguments if argument.is_out]
-        if _inputs(variant) == _inputs(op) and len(outs) == len(_tensors(result)):
-            return [partial(variant._op, *args, **kwargs, **dict(zip(outs, _tensors(result))))]  # noqa: B905
-    return [_refill(result, partial(op._op, *args, **kwargs))]
+        outs = _written(variant)
+        if _inputs(variant) == _inputs(op) and len(outs) == len(results):
+            return partial(variant, **arguments, **dict(zip(outs, results, strict=True)))
+
+    def refill() -> None:
+        for into, new in zip(results, _tensors(op(**arguments)), strict=True):
+            into.copy_(new)  # which does nothing after an operation in place
+
+    return refill
 
 
-def _refill(result: Any, compute: Callable[[], Any]) -> Call:
-    old = [tensor.detach() for tensor in _tensors(result)]
+def _parameters(op: Any) -> Any:
+    return op._schema.arguments
 
-    def call() -> None:
-        for into, new in zip(old, _tensors(compute()), strict=True):
-            into.copy_(new.detach())
 
-    return call
+def _bound(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument by name, in the order of the operation's signature."""
+    defaults = {each.name: each.default_value for each in _parameters(op)}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def _written(op: Any) -> list[str]:
+    if torch.Tag.inplace_view in op.tags:
+        return []
+    return [each.name for each in _parameters(op) if each.alias_info and each.alias_info.is_write]
 
 
 def _inputs(op: Any) -> list[tuple[str, str]]:
-    return [(each.name, str(each.type)) for each in op._schema.arguments if not each.is_out]
+    return [(each.name, str(each.type)) for each in _parameters(op) if not each.is_out]
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    leaves = [tree] if isinstance(tree, Tensor) else tree_leaves(tree)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if isinstance(tree, dict | list | tuple):
+        branches = tree.values() if isinstance(tree, dict) else tree
+        return [tensor for branch in branches for tensor in _tensors(branch)]
+    return [tree] if isinstance(tree, Tensor) else []
 
 
 def _detached(tree: Any) -> Any:
-    return torch.utils._pytree.tree_map_only(Tensor, lambda tensor: tensor.data, tree)
+    if isinstance(tree, dict):
+        return {name: _detached(each) for name, each in tree.items()}
+    if isinstance(tree, list | tuple):
+        return list(map(_detached, tree))
+    return tree.data if isinstance(tree, Tensor) else tree

@@ -11,7 +11,7 @@ from trunclab.config import Config, Reward
 from trunclab.envs.make import opened
 from trunclab.envs.solver import Table, transition_table
 from trunclab.envs.wrappers import layers, only_watches
-from trunclab.fast.shortcuts import aligned
+from trunclab.fast.optimize import aligned
 
 Array = NDArray[Any]
 
