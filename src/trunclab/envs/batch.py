@@ -33,7 +33,6 @@ STEP = np.dtype(
 )
 
 State = dict[str, NDArray[Any]]
-Heartbeat = Callable[[], object]  # called often while restoring takes long
 
 
 class EnvBatch(ABC):
@@ -48,6 +47,7 @@ class EnvBatch(ABC):
         self.steps["lane"] = np.arange(lanes)
         self.playing = np.zeros(lanes, bool)
         self.faults: dict[int, str] = {}  # why a lane stopped for good
+        self.heartbeat: Callable[[], object] = lambda: None  # called all through a long restore
 
     @abstractmethod
     def reset(self, lane: int, seed: int) -> None:
@@ -61,7 +61,7 @@ class EnvBatch(ABC):
     def state(self, lane: int) -> State: ...
 
     @abstractmethod
-    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
+    def restore(self, lane: int, state: State) -> bool:
         """Return to `state`, and say whether it is exactly as it was."""
 
     def close(self) -> None:  # noqa: B027
@@ -105,10 +105,10 @@ class GymBatch(EnvBatch):
         history = self._lanes[lane].history if lane in self._lanes else _History()
         return {name: np.array(value) for name, value in vars(history).items()}
 
-    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
+    def restore(self, lane: int, state: State) -> bool:
         """Play the whole history again, since a task may carry anything between episodes."""
         self._close(lane)
-        exact = self._replays(lane, state, heartbeat)
+        exact = self._replays(lane, state)
         if self.faults.pop(lane, None):
             self._close(lane)
         elif lane in self._lanes:
@@ -179,7 +179,7 @@ class GymBatch(EnvBatch):
         checksums = history.checksums
         checksums[-1] = hash((checksums[-1], zlib.crc32(row), reward, terminated, truncated))  # type: ignore[arg-type]
 
-    def _replays(self, lane: int, state: State, heartbeat: Heartbeat) -> bool:
+    def _replays(self, lane: int, state: State) -> bool:
         episodes = np.split(state["actions"], state["starts"][1:])
         for seed, actions, checksum in zip(
             state["seeds"], episodes, state["checksums"], strict=False
@@ -189,7 +189,7 @@ class GymBatch(EnvBatch):
             for action in actions.reshape(-1, self.spaces.action_size):
                 if ended or lane in self.faults:
                     return False
-                heartbeat()
+                self.heartbeat()
                 self.actions[lane] = action
                 self._step_lanes([lane])
                 ended = self._terminated[lane] or self._truncated[lane]

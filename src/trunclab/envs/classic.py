@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trunclab.compiled import njit
 from trunclab.config import Env
-from trunclab.envs.batch import EnvBatch, GymBatch, Heartbeat, State
+from trunclab.envs.batch import EnvBatch, GymBatch, State
 from trunclab.envs.pcg import draw, seed_generator
 from trunclab.envs.tabular import TabularBatch
 from trunclab.spaces import Spaces
@@ -62,7 +62,7 @@ class ClassicBatch(EnvBatch):
     def state(self, lane: int) -> State:
         return {"state": self._states[lane]}
 
-    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
+    def restore(self, lane: int, state: State) -> bool:
         self._states[lane] = state["state"]
         return True
 

@@ -36,9 +36,13 @@ class Task:
     normalizes_rewards: bool
 
 
-def settled(config: Config) -> tuple[Config, Task]:
-    """The settings as they will really run. Raises whatever the task would make go wrong later."""
-    task = describe(config.env)
+def settled(config: Config, known: dict[str, Task] | None = None) -> tuple[Config, Task]:
+    """The settings as they will really run. Raises whatever the task would make go wrong later.
+
+    Describing a task plays it a little, so the cells of one study can share what is `known`.
+    """
+    known = {} if known is None else known
+    task = known[repr(config.env)] = known.get(repr(config.env)) or describe(config.env)
     if config.mode.sees_clock and task.time_limit is None:
         raise TrunclabError(
             f"truncation_mode={config.truncation_mode} needs a known limit, and "

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from trunclab.compiled import njit
 from trunclab.config import Env
-from trunclab.envs.batch import EnvBatch, Heartbeat, State
+from trunclab.envs.batch import EnvBatch, State
 from trunclab.envs.make import opened
 from trunclab.envs.pcg import draw, seed_generator
 from trunclab.spaces import Spaces
@@ -44,7 +44,7 @@ class TabularBatch(EnvBatch):
     def state(self, lane: int) -> State:
         return {"state": self._states[lane], "generator": self._generators[lane]}
 
-    def restore(self, lane: int, state: State, heartbeat: Heartbeat = bool) -> bool:
+    def restore(self, lane: int, state: State) -> bool:
         self._states[lane], self._generators[lane] = state["state"], state["generator"]
         return True
 
