@@ -13,9 +13,8 @@ hydra:
     dir: ${hydra.run.dir}
     subdir: .
   output_subdir: null
-  callbacks:
-    other_sweeper:
-      _target_: trunclab.cli.sweep.OtherSweeper
+  launcher:
+    _target_: hydra_plugins.trunclab_sweeper.StudyLauncher # with the chosen one's settings
   job:
     name: trunclab
   help:

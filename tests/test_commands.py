@@ -28,19 +28,6 @@ def test_the_grid_runs_in_parallel_and_repeats_exactly(tmp_path):
     assert results(trunclab.train(cells, tmp_path / "again")) == results(out)
 
 
-def test_failing_and_dying_cells_do_not_stop_the_others(tmp_path):
-    cells = ["env=gym", "env.factory=toy_envs:Breaks", "+env.kwargs.how=exit,raise,none"]
-    status, output = command(
-        *cells, *QUICK, "env.time_limit=9", "seeds=1", "hydra.launcher.n_jobs=2", f"out={tmp_path}"
-    )
-    assert status == 1
-    failures = output[output.index("Failed:") :]
-    assert "the simulator fell over" in failures
-    assert "TerminatedWorkerError" in failures
-    assert sorted(trunclab.load_study(tmp_path).runs.status) == ["done", "failed", "failed"]
-    assert (tmp_path / "report" / "index.html").exists()
-
-
 def test_optuna_maximises_the_mean_over_seeds(tmp_path):
     search = [
         "experiment=search",

@@ -45,8 +45,8 @@ def cli(monkeypatch, capsys, tmp_path):
     class Ready(BaseException):
         pass
 
-    def ready(cells, out, *_):
-        raise Ready([cell.config for cell in cells], out)
+    def ready(study, cells):
+        raise Ready([cell.config for cell in cells], study.out)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["train.py", *arguments])
@@ -59,8 +59,8 @@ def cli(monkeypatch, capsys, tmp_path):
             return stop.code, "".join(capsys.readouterr())
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(study, "run_study", ready)
-    monkeypatch.setattr(sweep, "outcomes", [])
+    monkeypatch.setattr(study.Study, "train", ready)
+    monkeypatch.setattr(sweep, "studies", [])
     return run
 
 

@@ -14,21 +14,17 @@ from support import QUICK, ROOT, command, config, results, scalars, start, toy, 
 
 import trunclab
 from trunclab.results.files import study_lock
-from trunclab.study import cell
-from trunclab.training.stack import Stack
+from trunclab.study.control import Control
 
 
 def interrupt(out, settings, after_round, monkeypatch):
-    end_round = Stack.end_round
-
-    def stop_there(stack, active, learning, done, epsilon):
-        end_round(stack, active, learning, done, epsilon)
-        if done == after_round:
+    def stop_there(control, fraction):
+        if fraction >= after_round / settings.train.rounds and not control.stopping:
             signal.raise_signal(signal.SIGINT)
-            stack.control.stopping = True
+            control.stopping = True
 
     with monkeypatch.context() as patch:
-        patch.setattr(Stack, "end_round", stop_there)
+        patch.setattr(Control, "fraction_done", property(lambda _: 0, stop_there), raising=False)
         with pytest.raises(KeyboardInterrupt, match="To continue"):
             trunclab.train(settings, out)
 
@@ -123,30 +119,10 @@ def test_more_seeds_train_only_the_new_ones_and_other_settings_make_another_cell
     assert stamps == {path: path.stat().st_mtime_ns for path in first.glob("[!.]*")}
 
 
-def test_changed_source_stops_a_continuation_until_it_is_allowed(tmp_path, monkeypatch):
-    train(tmp_path, toy("Walk", "env.time_limit=5"))
-    original = cell._text
-    monkeypatch.setattr(
-        cell, "_text", lambda path: original(path) + b"#" * (path.stem == "toy_envs")
-    )
-    with pytest.raises(
-        trunclab.TrunclabError, match=r"(?s)toy_envs has changed.*allow_source_change"
-    ):
-        train(tmp_path, toy("Walk", "env.time_limit=5", "seeds=3"))
-    with pytest.raises(trunclab.TrunclabError, match="toy_envs has changed"):
-        train(tmp_path, toy("Walk", "env.time_limit=5"))  # finished, but no longer this task
-    assert len(trunclab.load_study(tmp_path).runs) == 2
-    assert (
-        len(train(tmp_path, toy("Walk", "env.time_limit=5", "seeds=3", "allow_source_change=true")))
-        == 3
-    )
-
-
 def test_a_second_command_on_a_folder_is_refused(tmp_path):
     with study_lock(tmp_path):
-        status, output = command(f"out={tmp_path}")
-    assert status == 2
-    assert "another command is working" in output
+        with pytest.raises(trunclab.TrunclabError, match="another command is working"):
+            trunclab.train(config(), tmp_path)
 
 
 def test_a_full_disk_names_the_file_and_loses_nothing(tmp_path, monkeypatch):

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from trunclab import imports  # noqa: F401
+
 # Imported on first use, so that a report needs no torch and `--help` answers at once.
 _HOMES = {
     "Config": "trunclab.config",

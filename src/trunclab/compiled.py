@@ -19,7 +19,7 @@ from numba import njit
 from numba.core.caching import CacheImpl, InTreeCacheLocator
 
 __all__ = ["njit"]
-_NUMBAS_OWN = list(CacheImpl._locator_classes)
+_NUMBAS_OWN: list[Any] = list(CacheImpl._locator_classes)
 
 
 class _Locator(InTreeCacheLocator):
@@ -30,7 +30,7 @@ class _Locator(InTreeCacheLocator):
         if not _is_ours(module := sys.modules.get(function.__module__)):
             return None
         usual = (each.from_function(function, file) for each in _NUMBAS_OWN)
-        locator = next(filter(None, usual), None) or cls(function, file)
+        locator: Any = next(filter(None, usual), None) or cls(function, file)
         stamp = hashlib.sha256(b"".join(_ingredients(module, set()))).digest()
         locator.get_source_stamp = lambda: stamp
         return locator

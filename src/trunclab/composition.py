@@ -29,6 +29,7 @@ from trunclab.sources import KEY_GROUPS, Folder, make_loader
 Values = dict[str, Any]
 # Whoever sets one of these keys unsets what an earlier file said of its rival.
 RIVALS = {"truncation": "truncation_mode", "truncation_mode": "truncation", "seeds": "seed"}
+SETTINGS_ERRORS = (HydraException, OmegaConfBaseException, ValueError, RecursionError)
 
 
 class _File(NamedTuple):
@@ -171,7 +172,7 @@ def parsed(word: str) -> Override:
 def readable_errors() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException, ValueError, RecursionError) as error:
+    except SETTINGS_ERRORS as error:
         raise TrunclabError(summary(error)) from error
 
 

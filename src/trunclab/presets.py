@@ -35,4 +35,9 @@ def load_config(run_dir: str | Path) -> Config:
     if not path.is_file():
         raise TrunclabError(NOT_A_RUN.format(run_dir))
     # Plain YAML: a stored value is data, and `${...}` in it is not resolved.
-    return Config.from_dict(_UNSTORED | yaml.safe_load(path.read_bytes()))
+    return stored_config(yaml.safe_load(path.read_bytes()))
+
+
+def stored_config(settings: dict[str, Any]) -> Config:
+    """A setting that came after these were stored has its default."""
+    return Config.from_dict(_UNSTORED | settings)

@@ -11,15 +11,11 @@ from pathlib import Path
 from trunclab.errors import TrunclabError
 
 
-def collect_garbage_seldom() -> None:
-    """Imports make many lasting objects, which the collector would search again and again."""
-    gc.set_threshold(200_000)
-
-
 @contextmanager
 def command() -> Iterator[None]:
     """Set the process up, and end it with status 2 and no traceback on a user's error."""
-    collect_garbage_seldom()
+    # Imports make many lasting objects, which the collector would search again and again.
+    gc.set_threshold(200_000)
     # Jobs fill the cores, and the idle threads of a BLAS pool would spin on them.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")

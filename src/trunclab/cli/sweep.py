@@ -1,101 +1,158 @@
-"""Turn a Hydra sweep into a study: compose and check every cell, then launch jobs of seeds."""
+"""Turn a Hydra sweep into a study. Each cell is composed and checked once, here."""
 
+import math
+import os
+import re
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import islice
+from functools import cached_property
+from itertools import islice, product
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.plugins import Plugins
-from hydra.core.utils import JobStatus
-from hydra.experimental.callback import Callback
-from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from hydra.core.utils import JobReturn, JobStatus
+from omegaconf import OmegaConf
 
-from trunclab.composition import Composer
+from trunclab.composition import Composer, parsed
 from trunclab.config import Config
 from trunclab.errors import TrunclabError
 
+# The study's modules are imported late, so that a mistake in the settings is answered at once.
 if TYPE_CHECKING:
-    from trunclab.study.plan import Job
-    from trunclab.study.study import Outcome
+    from trunclab.study.cell import Cell
+    from trunclab.study.study import Study
+    from trunclab.study.workers import Launcher
 
 MAX_CELLS = 2_000
-# Hydra hands nothing back to `main`, so a sweep leaves its outcome, and what to close, here.
-outcomes: list["Outcome"] = []
+# Hydra hands nothing back to `main`, so a sweep leaves its study, and what to close, here.
+studies: list["Study"] = []
 cleanup = ExitStack()
 
 
-def study_folder(hydra: Any) -> Path:
-    if not hydra.sweep.dir:
-        raise TrunclabError("out must name a folder")
-    return Path(hydra.runtime.cwd) / Path(str(hydra.sweep.dir)).expanduser()
+class Sweep:
+    def __init__(self, hydra: Any) -> None:
+        if not hydra.sweep.dir:
+            raise TrunclabError("out must name a folder")
+        self._hydra, self._out = hydra, str(hydra.sweep.dir)
+        self._folder = Path(hydra.runtime.cwd) / Path(self._out).expanduser()
+        folders = [each.path for each in hydra.runtime.config_sources if each.schema == "trunclab"]
+        self._composer = Composer.of(*folders, primary=hydra.job.config_name)
+        self._command: str | None = None
+        os.environ.update(hydra.job.env_set)
 
+    def grid(self) -> None:
+        params = [f"{key}={values}" for key, values in (self._hydra.sweeper.params or {}).items()]
+        configs = [self._config(words) for words in _grid([*params, *self._hydra.overrides.task])]
+        from trunclab.study.cell import Cell
 
-def compose(words: list[str], hydra: Any) -> Config:
-    folders = [s.path for s in hydra.runtime.config_sources if s.schema == "trunclab"]
-    return Composer.of(*folders).config(words, {"out": str(hydra.sweep.dir)}, hydra)
+        self._command = _continuing_command(self._out)
+        self._study.train([Cell.checked(config) for config in configs])
 
+    def begin_search(self) -> None:
+        self._hydra.sweep.dir = str(self._folder)  # where the sweeper writes its best trial
+        self._folder.mkdir(parents=True, exist_ok=True)  # and a likely place for its database
 
-def sweep(context: HydraContext, task: TaskFunction, main: DictConfig, words: list[str]) -> None:
-    out = study_folder(main.hydra)
-    grid = _expand(context, words)
-    configs = [compose(overrides, main.hydra) for overrides in grid]
+    def trials(self, batch: Sequence[Sequence[str]]) -> list[JobReturn]:
+        """Each trial's mean final greedy return. Settings that cannot run score the worst."""
+        from trunclab.study.cell import Run
 
-    # Imported late, so that a mistake in the settings is answered at once.
-    from joblib import effective_n_jobs
+        cells = [self._valid_cell(words) for words in batch]
+        if valid := [cell for cell in cells if cell]:
+            self._require_same_source_in_storage(valid)
+            self._study.train(valid)
+        if self._study.stop_signal:
+            raise TrunclabError("interrupted")
+        returns = [JobReturn(overrides=words, status=JobStatus.COMPLETED) for words in batch]
+        for result, cell in zip(returns, cells, strict=True):
+            runs = [Run(cell, self._folder, seed) for seed in cell.config.seeds] if cell else []
+            result.return_value = fmean([run.final_evaluation() for run in runs] or [-math.inf])
+        return returns
 
-    from trunclab.study.cell import Cell
-    from trunclab.study.study import run_study
+    @cached_property
+    def _study(self) -> "Study":
+        from trunclab.study.study import opened
 
-    cells = [Cell.checked(config) for config in configs]
-    overrides_of = {cell.name: overrides for cell, overrides in zip(cells, grid, strict=True)}
-    main.hydra.sweep.dir = str(out)
-    launcher = main.hydra.launcher
-    cores: int | None = 1 if launcher._target_.endswith("BasicLauncher") else None
-    if "n_jobs" in launcher:
-        cores = effective_n_jobs(launcher.n_jobs)
+        studies.append(cleanup.enter_context(opened(self._folder, self._launcher(), self._command)))
+        return studies[-1]
 
-    def launch(jobs: Sequence["Job"], workers: int) -> list[BaseException | None]:
-        if "n_jobs" in launcher:
-            launcher.n_jobs, launcher.batch_size = workers, 1
-        batch = [
-            [*overrides_of[cell.name], "seed=null", f"seeds={list(seeds)}".replace(" ", "")]
-            for cell, seeds in jobs
-        ]
-        plugin = Plugins.instance().instantiate_launcher(context, task, main)
-        return [
-            result._return_value if result.status == JobStatus.FAILED else None
-            for result in plugin.launch(batch, initial_job_idx=0)
-        ]
+    def _config(self, words: Sequence[str]) -> Config:
+        return self._composer.config(words, {"out": self._out}, self._hydra)
 
-    outcomes.append(run_study(cells, out, launch, cores))
-
-
-def _expand(context: HydraContext, words: list[str]) -> list[list[str]]:
-    overrides = OverridesParser.create(context.config_loader).parse_overrides(words)
-    cells = 1
-    for override in overrides:
-        if override.is_discrete_sweep():
-            cells *= sum(1 for _ in islice(override.sweep_string_iterator(), MAX_CELLS + 1))
-    if cells > MAX_CELLS:
-        raise TrunclabError(f"a sweep has at most {MAX_CELLS} cells; for many seeds use seeds=N")
-    return BasicSweeper.split_arguments(overrides, None)[0]
-
-
-class OtherSweeper(Callback):
-    """Under another sweeper, such as Optuna's, hold the study's folder while its jobs run."""
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        if config.hydra.sweeper._target_.endswith("StudySweeper"):
-            return
-        from trunclab.study.study import watched
+    def _valid_cell(self, words: Sequence[str]) -> "Cell | None":
+        from trunclab.study.cell import Cell
+        from trunclab.study.plan import Job, plan
+        from trunclab.study.provenance import SourceChanged
 
         try:
-            outcomes.append(cleanup.enter_context(watched(study_folder(config.hydra))))
-        except TrunclabError as error:  # Hydra would turn it into a warning and go on
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(2)
+            cell = Cell.checked(self._config(words))
+            plan([Job(cell, cell.config.seeds)], self._study.launcher.cores)
+        except SourceChanged:
+            raise
+        except TrunclabError as error:
+            print(f"Skipped a trial: {error}", file=sys.stderr)
+            return None
+        if cell.config.auto_seeds:
+            raise TrunclabError("seeds=auto settles comparisons; give a search a list of seeds")
+        return cell
+
+    def _require_same_source_in_storage(self, cells: Sequence["Cell"]) -> None:
+        """Optuna's database may hold trials that went to another `out`."""
+        sweeper = self._hydra.sweeper
+        if sweeper.get("storage") and sweeper.get("study_name"):
+            import optuna
+
+            from trunclab.study.provenance import require_same
+
+            search = optuna.load_study(study_name=sweeper.study_name, storage=sweeper.storage)
+            for cell in cells:
+                then = search.user_attrs.get("source", {})
+                if not cell.config.allow_source_change:
+                    require_same(cell.source, then, f"the search {sweeper.study_name} began")
+                search.set_user_attr("source", cell.source | then)
+
+    def _launcher(self) -> "Launcher":
+        """Hydra's launchers would compose each job again, so only their settings are used."""
+        from trunclab.study.workers import Cluster, on_this_machine
+
+        settings: Any = OmegaConf.to_container(self._hydra.launcher, resolve=True)
+        del settings["_target_"]
+        if "submitit_folder" in settings:
+            return Cluster(settings)
+        if settings and "n_jobs" not in settings:
+            raise TrunclabError("hydra/launcher must be joblib, basic, slurm or one of submitit's")
+        return on_this_machine(settings.get("n_jobs", 1))
+
+
+def _grid(words: Sequence[str]) -> list[tuple[str, ...]]:
+    """The words of each cell. Of two words for one key, the later counts."""
+    overrides = {}
+    for index, override in enumerate(map(parsed, words)):
+        key = override.get_key_element().lstrip("+")
+        adds_up = not override.is_sweep_override() and (
+            override.is_add() or isinstance(override.value(), dict)
+        )
+        overrides[index if adds_up else key] = override
+    axes = []
+    for override in overrides.values():
+        if override.is_interval_sweep():
+            raise TrunclabError(f"{override.input_line}: an interval needs experiment=search")
+        if override.is_sweep_override():
+            values = islice(override.sweep_string_iterator(), MAX_CELLS + 1)
+            axes.append([f"{override.get_key_element()}={value}" for value in values])
+        else:
+            axes.append([str(override.input_line)])
+    if math.prod(map(len, axes)) > MAX_CELLS:
+        raise TrunclabError(f"a sweep has at most {MAX_CELLS} cells; for many seeds use seeds=N")
+    return list(product(*axes))
+
+
+def _continuing_command(out: str) -> str:
+    """This command with its folder, and without its seeds."""
+    program = ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else ["trunclab-train"]
+    dropped = r"\+*(seeds?|max_seeds|out|hydra\.(run|sweep)\.dir)=.*"
+    words = [word for word in sys.argv[1:] if not re.fullmatch(dropped, word)]
+    flags = [word for word in words if word.startswith("-") or "=" not in word]
+    return shlex.join([*program, *flags, *(w for w in words if w not in flags), f"out={out}"])

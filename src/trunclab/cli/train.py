@@ -1,5 +1,6 @@
 """trunclab-train: one cell or a sweep, then the report."""
 
+import argparse
 import os
 import shlex
 import sys
@@ -9,71 +10,92 @@ from typing import TYPE_CHECKING
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
+from hydra.core.utils import setup_globals
+from omegaconf import DictConfig, OmegaConf
 
 from trunclab.cli import sweep
-from trunclab.cli.common import collect_garbage_seldom, command
-from trunclab.composition import normalized, split_arguments, summary
+from trunclab.cli.common import command
+from trunclab.composition import (
+    SETTINGS_ERRORS,
+    Composer,
+    normalized,
+    readable_errors,
+    split_arguments,
+    summary,
+)
 from trunclab.errors import TrunclabError
 from trunclab.presets import CONF
 from trunclab.sources import read_from
 
 if TYPE_CHECKING:
-    from trunclab.study.study import Outcome
+    from trunclab.study.study import Study
 
 
-def job(values: DictConfig) -> float:
-    """What Hydra's launcher runs."""
-    collect_garbage_seldom()
-    from trunclab.study.job import run_job
-
-    config = sweep.compose(list(HydraConfig.get().overrides.task), HydraConfig.get())
-    return run_job(config, sweep.study_folder(HydraConfig.get()))
+def _without_sweeper(values: DictConfig) -> None:
+    """What Hydra calls under `hydra.mode=RUN`."""
+    sweep.Sweep(HydraConfig.get()).grid()
 
 
 def main() -> None:
     with command():
         sys.argv[1:] = map(normalized, sys.argv[1:])
+        user_folders, words = split_arguments(sys.argv[1:])
+        if _shows_settings(words, (*user_folders, str(CONF))):
+            return
+        read_from(*user_folders, str(CONF))
         _run_hydra()
-        for outcome in sweep.outcomes:
-            sys.exit(_conclude(outcome))
+        for study in sweep.studies:
+            sys.exit(_conclude(study))
+
+
+def _shows_settings(words: list[str], folders: tuple[str, ...]) -> bool:
+    """`--cfg job` shows what would run, which Hydra's own merge of the files might not be."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--cfg", "-c")
+    parser.add_argument("--resolve", action="store_true")
+    flags, words = parser.parse_known_args(words)
+    if flags.cfg != "job" or any(word.startswith("-") for word in words):
+        return False
+    with readable_errors():
+        setup_globals()
+        values = Composer.of(*folders).values(words, {})
+        values = {key: value for key, value in values.items() if key != "hydra"}
+        print(OmegaConf.to_yaml(values, resolve=flags.resolve), end="")
+    return True
 
 
 def _run_hydra() -> None:
     wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach the handler below
-    read_from(*split_arguments(sys.argv[1:])[0], str(CONF))
     try:
         with sweep.cleanup:
-            hydra.main(str(CONF), "config", version_base="1.3")(job)()
-    except (HydraException, OmegaConfBaseException, TrunclabError, ValueError) as error:
-        if any(outcome.stop_signal for outcome in sweep.outcomes):
+            hydra.main(str(CONF), "config", version_base="1.3")(_without_sweeper)()
+    except (*SETTINGS_ERRORS, TrunclabError) as error:
+        if any(study.stop_signal for study in sweep.studies):
             return
         if wants_traceback:
             raise
         raise TrunclabError(summary(error)) from None
 
 
-def _conclude(outcome: "Outcome") -> int:
+def _conclude(study: "Study") -> int:
     from trunclab.study.session import HOW_TO_CONTINUE
 
-    out = shlex.quote(str(outcome.out).removeprefix(f"{Path.cwd()}{os.sep}"))
-    if outcome.stop_signal is not None:
+    out = shlex.quote(str(study.out).removeprefix(f"{Path.cwd()}{os.sep}"))
+    if study.stop_signal is not None:
         print(HOW_TO_CONTINUE.format(out), file=sys.stderr)
-        return 128 + outcome.stop_signal
+        return 128 + study.stop_signal
 
     from trunclab.analysis.report import write_report
 
     try:
-        print(write_report(outcome.out))
-        if (search := outcome.out / "optimization_results.yaml").exists():
+        print(write_report(study.out))
+        if (search := study.out / "optimization_results.yaml").exists():
             best = yaml.safe_load(search.read_bytes()).get("best_params", {})
             print("\nBest trial:", *(f"{key}={value}" for key, value in best.items()))
         print(f"\nResults: {out}\nReport:  {out}/report/index.html")
         print(f"Curves:  tensorboard --logdir {out}", flush=True)
     finally:
-        if outcome.failures:
-            print("\nFailed:", *outcome.failures, sep="\n  ", file=sys.stderr)
-    return 1 if outcome.failures else 0
+        if study.failures:
+            print("\nFailed:", *study.failures, sep="\n  ", file=sys.stderr)
+    return 1 if study.failures else 0

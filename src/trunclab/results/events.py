@@ -11,23 +11,27 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
 from trunclab.results.files import flatten, naming
 
+VERSION = "brain.Event:2"
+
 
 class EventFile:
-    """The one event file of a folder. Making it removes any earlier one."""
+    """The one event file of a folder. Making it empties any earlier one."""
 
     def __init__(self, folder: Path) -> None:
-        # A new name makes a running TensorBoard read from the start and drop the old points.
+        # A new name makes a running TensorBoard read from the start, and START makes it drop the
+        # old points. It would never get past an earlier file that was deleted.
         self.path = folder / f"events.out.tfevents.{time.time_ns()}.trunclab"
         with naming(self.path):
             folder.mkdir(parents=True, exist_ok=True)
             for earlier in folder.glob("events.out.tfevents.*.trunclab"):
-                earlier.unlink()
-        self._write([Event(file_version="brain.Event:2").SerializeToString()])
+                earlier.write_bytes(b"")
+        start = Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START))
+        self._write([each.SerializeToString() for each in (Event(file_version=VERSION), start)])
 
     def add_settings(self, settings: Mapping[str, Any]) -> None:
         """Fill this run's row of the HParams tab."""

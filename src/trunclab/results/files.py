@@ -1,5 +1,7 @@
 """The names of a run's files, atomic writes, and run.json."""
 
+import csv
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -7,11 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from trunclab.errors import TrunclabError
 
-FORMAT = 1
+FORMAT = 2
+STUDY_FILE = "trunclab.json"
 
 # The columns of each <name>.csv.
 TABLES = {
@@ -47,6 +51,8 @@ TABLES = {
     ),
     "values": ("state", "row", "column", "value", "action", "true_within_limit", "true_unlimited"),
 }
+# Columns that no row lacks.
+WHOLE = {"episode", "round", "env_steps", "updates", "terminated", "truncated", "state", "action"}
 
 
 class Table(NamedTuple):
@@ -108,12 +114,70 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_table(run_dir: Path, name: str, table: Table) -> None:
-    """Write <name>.csv. Twelve digits keep whole numbers whole."""
+def write_table(run_dir: Path, name: str, table: Table) -> int:
+    """Write <name>.csv, and return its size. Twelve digits keep whole numbers whole."""
     columns, rows = table
     line = ",".join(["%.12g"] * len(columns)) + "\n"
-    body = (line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", "")
-    write_text(run_dir / f"{name}.csv", ",".join(columns) + "\n" + body)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(columns)
+    text.write((line * len(rows) % tuple(rows.ravel().tolist())).replace("nan", ""))
+    write_text(run_dir / f"{name}.csv", text.getvalue())
+    return len(text.getvalue().encode())
+
+
+def whole_lines(run_dir: Path, name: str, record: Mapping[str, Any]) -> list[str]:
+    """The header and rows of <name>.csv, if it still holds all that `record` says it had."""
+    path, rows = run_dir / f"{name}.csv", record["rows"][name]
+    try:
+        raw = path.read_bytes()
+        lines = [line for line in raw.decode("utf-8-sig").splitlines() if line.strip(", \t")]
+    except (OSError, ValueError) as error:
+        raise DamagedFile(path, f"{type(error).__name__}: {error}") from error
+    if len(lines) != rows + 1:
+        raise DamagedFile(path, f"it has {max(len(lines) - 1, 0)} rows, not {rows}")
+    # An editor may drop the last line's end, but no more.
+    lacks_fields = len(set(map(len, csv.reader([lines[0], lines[-1]])))) > 1
+    is_short = len(raw) < record.get("bytes", {}).get(name, 0) - 1
+    if not raw.endswith((b"\n", b"\r")) and (lacks_fields or is_short):
+        raise DamagedFile(path, "its last row is cut")
+    return lines
+
+
+def read_table(run_dir: Path, name: str, record: Mapping[str, Any]) -> Table:
+    """A standard column that came after the run was stored is empty."""
+    header, *lines = whole_lines(run_dir, name, record)
+    standard, path = TABLES[name], run_dir / f"{name}.csv"
+    names = [column.strip() for column in next(csv.reader([header]))]
+    names = [column.lower() if column.lower() in standard else column for column in names]
+    columns = tuple(dict.fromkeys([*standard, *names]))
+    rows = np.full((len(lines), len(columns)), np.nan)
+    if lines:
+        text = ("\n" + "\n".join(lines) + "\n").replace('""', "").replace("\n,", "\nnan,")
+        text = text.replace(",,", ",nan,").replace(",,", ",nan,").replace(",\n", ",nan\n")
+        try:
+            values = np.loadtxt(text.splitlines(), delimiter=",", quotechar='"', ndmin=2)
+            rows[:, [columns.index(column) for column in names]] = values.reshape(-1, len(names))
+        except ValueError as error:
+            raise DamagedFile(path, error) from error
+    needed = WHOLE | ({"length", "return"} if name == "episodes" else set())
+    for index, column in enumerate(standard):
+        if column in needed and (column not in names or np.isnan(rows[:, index]).any()):
+            raise DamagedFile(path, f"a row has no {column}")
+    return Table(columns, rows)
+
+
+def write_study(out: Path, record: Mapping[str, Any]) -> None:
+    write_text(out / STUDY_FILE, json.dumps(record, indent=2) + "\n")
+
+
+def read_study(out: Path) -> dict[str, Any]:
+    """The `compare` key and the `command` that continues the study, where they are known."""
+    path = out / STUDY_FILE
+    try:
+        record = json.loads(path.read_bytes()) if path.exists() else {}
+        return {key: value for key, value in record.items() if value is not None}
+    except (OSError, ValueError, AttributeError) as error:
+        raise DamagedFile(path, f"{type(error).__name__}: {error}") from error
 
 
 def write_run(run_dir: Path, record: dict[str, Any]) -> None:

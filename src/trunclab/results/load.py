@@ -2,6 +2,8 @@
 
 import re
 import warnings
+import zipfile
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,11 +13,24 @@ import pandas as pd
 import yaml
 
 from trunclab.errors import TrunclabError
-from trunclab.results.files import TABLES, DamagedFile, flatten, read_run
+from trunclab.presets import stored_config
+from trunclab.results.files import (
+    TABLES,
+    WHOLE,
+    DamagedFile,
+    Table,
+    flatten,
+    read_run,
+    read_table,
+    whole_lines,
+)
 
 KEYS = ["cell", "algo", "truncation_mode", "seed"]
-FACTS = ["status", "rounds", "env_steps", "updates", "threshold", "error", "diverged", "notes"]
-WHOLE = {"episode", "round", "env_steps", "updates", "terminated", "truncated", "state", "action"}
+FACTS = [
+    *("status", "rounds", "env_steps", "updates", "threshold", "error", "diverged", "notes"),
+    *("random_return", "random_training_return"),
+]
+NO_MODEL = "is missing or damaged"
 
 
 class Study(NamedTuple):
@@ -39,34 +54,42 @@ def _load_and_warn(out: str | Path, name: str) -> tuple[pd.DataFrame, pd.DataFra
     runs, tables = load_tables(out, [name])
     for error in runs.error[runs.status == "damaged"]:
         warnings.warn(error, stacklevel=3)
+    for note in runs.notes.explode().dropna():
+        if note.endswith(NO_MODEL):
+            warnings.warn(note, stacklevel=3)
     return runs, tables[name]
 
 
 def load_tables(out: str | Path, names: list[str]) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     records = []
-    arrays: dict[str, list[Any]] = {name: [] for name in names}
+    tables: dict[str, list[Table]] = {name: [] for name in names}
     for folder in _run_folders(Path(out).expanduser()):
         record: dict[str, Any] = {"cell": folder.parent.name, "seed": int(folder.name[5:])}
         own = {}
         try:
             record = read_run(folder) | record
             record |= _settings(folder / "config.yaml")
-            counts = record.get("rows", {})
-            own = {name: _table(folder, name, counts[name]) for name in names if name in counts}
+            own = _tables(folder, record, names)
+            if record["status"] == "done" and not zipfile.is_zipfile(folder / "model.pt"):
+                # The tables still hold.
+                lost = f"{folder / 'model.pt'} {NO_MODEL}"
+                record["notes"] = [*record.get("notes", []), lost]
         except DamagedFile as error:
             record |= {"status": "damaged", "error": str(error)}
         records.append(record | {"path": str(folder)})
         for name in names:
-            arrays[name].append(own.get(name, np.zeros((0, len(TABLES[name])))))
+            tables[name].append(
+                own.get(name, Table(TABLES[name], np.zeros((0, len(TABLES[name])))))
+            )
 
     runs = pd.DataFrame(records)
     runs = runs.reindex(columns=list(dict.fromkeys([*KEYS, *FACTS, "sources", *runs.columns])))
     runs["diverged"] = runs.diverged.eq(True)
-    return runs, {name: _stacked(runs, name, arrays[name]) for name in names}
+    return runs, {name: _stacked(runs, name, tables[name]) for name in names}
 
 
 def setting_columns(runs: pd.DataFrame) -> list[str]:
-    return [column for column in runs.columns if "." in column or column == "device"]
+    return [column for column in runs.columns if "." in column or column in ("device", "fast")]
 
 
 def _run_folders(out: Path) -> list[Path]:
@@ -87,33 +110,32 @@ def _settings(path: Path) -> dict[str, Any]:
 
 @lru_cache(maxsize=8)  # a cell's runs differ only in the seed, and YAML is slow to parse
 def _parsed(text: bytes) -> dict[str, Any]:
-    settings = flatten(yaml.safe_load(text))
+    settings = flatten(stored := yaml.safe_load(text))
     for needed in ("env.id", "train.rounds", "train.collect", "device"):
         if needed not in settings:
             raise KeyError(needed)
+    with suppress(TrunclabError):  # a later version's settings are shown as they are
+        return flatten(stored_config(stored | {"seed": 0}).settings) | settings
     return settings
 
 
-def _table(folder: Path, name: str, rows: int) -> Any:
-    path = folder / f"{name}.csv"
-    try:
-        table = pd.read_csv(path, dtype=float)
-        if list(table.columns) != list(TABLES[name]):
-            table = table.rename(columns=lambda column: column.strip().lower())[list(TABLES[name])]
-        values = table.to_numpy()
-        values = values[~np.isnan(values).all(axis=1)]
-    except (OSError, ValueError, KeyError) as error:
-        raise DamagedFile(path, f"{type(error).__name__}: {error}") from error
-    if len(values) != rows:
-        raise DamagedFile(path, f"it has {len(values)} rows, not {rows}")
-    if np.isnan(values[:, [column in WHOLE for column in TABLES[name]]]).any():
-        raise DamagedFile(path, "a row is incomplete")
-    return values
+def _tables(folder: Path, record: dict[str, Any], names: list[str]) -> dict[str, Table]:
+    """Those in `names`. The others are only checked."""
+    stored = [name for name in TABLES if name in record.get("rows", {})]
+    for name in stored:
+        if name not in names:
+            whole_lines(folder, name, record)
+    return {name: read_table(folder, name, record) for name in stored if name in names}
 
 
-def _stacked(runs: pd.DataFrame, name: str, arrays: list[Any]) -> pd.DataFrame:
-    owner = np.repeat(np.arange(len(runs)), [len(array) for array in arrays])
-    table = pd.DataFrame(np.concatenate(arrays), columns=list(TABLES[name]))
-    whole = WHOLE | ({"length"} if name == "episodes" else set())
-    table = table.astype({column: int for column in table.columns if column in whole})
-    return pd.concat([runs[KEYS].iloc[owner].reset_index(drop=True), table], axis=1)
+def _stacked(runs: pd.DataFrame, name: str, tables: list[Table]) -> pd.DataFrame:
+    """A metric that only some runs have is empty in the others."""
+    columns = list(dict.fromkeys(column for table in tables for column in table.columns))
+    owner = np.repeat(np.arange(len(runs)), [len(table.rows) for table in tables])
+    rows, start = np.full((len(owner), len(columns)), np.nan), 0
+    for own_columns, own in tables:
+        rows[start : start + len(own), [columns.index(column) for column in own_columns]] = own
+        start += len(own)
+    whole = (WHOLE | ({"length"} if name == "episodes" else set())) & {*TABLES[name]}
+    frame = pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(whole, int))
+    return pd.concat([runs[KEYS].iloc[owner].reset_index(drop=True), frame], axis=1)

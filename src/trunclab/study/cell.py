@@ -1,11 +1,8 @@
 """A cell that was checked against its environment, and the records of its runs."""
 
-import csv
-import hashlib
 import math
 import platform
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -15,16 +12,13 @@ from typing import Any
 
 import yaml
 
-import trunclab
 from trunclab.architecture import Architecture
 from trunclab.config import Config
 from trunclab.envs.describe import settled
 from trunclab.errors import TrunclabError
-from trunclab.plugins import resolve
 from trunclab.results import files
-
-Fingerprints = dict[str, str]  # by module
-LIBRARIES = ("trunclab", "torch", "gymnasium", "numpy", "numba", "hydra-core", "tensorboard")
+from trunclab.study.provenance import Fingerprints, fingerprints, refresh
+from trunclab.study.reach import LIBRARIES
 
 
 @dataclass(frozen=True)
@@ -37,11 +31,9 @@ class Cell:
     @classmethod
     def checked(cls, config: Config) -> "Cell":
         """Raise now whatever would otherwise go wrong once training has begun."""
+        refresh(config)
         config, task = settled(config)
-        named = [config.reward.function, config.env.factory]
-        named += [wrapper.function for wrapper in config.env.wrappers]
-        modules = {getattr(resolve("", name), "__module__", "") for name in named if name}
-        source = _fingerprints(task.modules | modules)
+        source = fingerprints(config, task.modules)
         return cls(config, Architecture.of(config, task.spaces), task.threshold, source)
 
     @cached_property
@@ -55,20 +47,6 @@ class Cell:
     def config_for(self, seeds: Sequence[int]) -> Config:
         return replace(self.config, seeds=tuple(seeds))
 
-    def require_same_source(
-        self, records: Iterable[tuple[Path, Mapping[str, Any]]], trains: bool = True
-    ) -> None:
-        """Refuse to add to runs that other code made, or to pass them off as a changed task's."""
-        own = {name: each for name, each in self.source.items() if trains or name != "trunclab"}
-        for folder, record in () if self.config.allow_source_change else records:
-            for source in record.get("sources", [])[-1:]:
-                if changed := [m for m in source if own.get(m, source[m]) != source[m]]:
-                    raise TrunclabError(
-                        f"the source code of {', '.join(changed)} has changed since {folder} was "
-                        "trained.\nUse a new out, or add allow_source_change=true to mix the "
-                        "results knowingly."
-                    )
-
 
 class Run:
     """One seed's folder. Whoever writes to it holds its lock, or the study's."""
@@ -80,15 +58,14 @@ class Run:
 
     @property
     def is_settled(self) -> bool:
-        """Divergence is a result too. Any other failure is tried again."""
-        return self.record.get("status") == "done" or bool(self.record.get("diverged"))
+        return _is_settled(self.record)
 
     def final_evaluation(self) -> float:
         """The last greedy return. A failed run is worse than any other."""
         if self.record["status"] != "done":
             return -math.inf
-        with (self.folder / "evaluations.csv").open(encoding="utf-8-sig") as file:
-            return float(list(csv.DictReader(file))[-1]["return"])
+        table = files.read_table(self.folder, "evaluations", self.record)
+        return float(table.rows[-1, table.columns.index("return")])
 
     def queue(self) -> None:
         if not self.record:
@@ -100,20 +77,21 @@ class Run:
 
     def begin(self) -> None:
         self.queue()
-        sources = self.record.get("sources", [])
+        kept = self.record if holds_results(self.folder, self.record) else {}
+        sources = kept.get("sources", [])
         if sources[-1:] != [self.cell.source]:
             sources = [*sources, self.cell.source]
-        self.record = {"sources": sources, "notes": self.record.get("notes", [])}
-        self._write("running", versions=_versions())
+        self.record = {"sources": sources, "notes": kept.get("notes", [])}
+        self._write("running", versions=versions())
 
     def note(self, text: str) -> None:
         if text not in self.record["notes"]:
             self._write(self.record["status"], notes=[*self.record["notes"], text])
 
     def end(self, status: str, tables: Mapping[str, files.Table], **facts: Any) -> None:
-        for name, table in tables.items():
-            files.write_table(self.folder, name, table)
-        self._write(status, rows={name: len(each.rows) for name, each in tables.items()}, **facts)
+        sizes = {name: files.write_table(self.folder, name, each) for name, each in tables.items()}
+        rows = {name: len(each.rows) for name, each in tables.items()}
+        self._write(status, rows=rows, bytes=sizes, **facts)
 
     def crash(self, why: str, traceback: str) -> None:
         with suppress(TrunclabError):  # the disk may be the cause; the job reports it as well
@@ -133,33 +111,16 @@ class Run:
         self.record = record
 
 
+def holds_results(folder: Path, record: Mapping[str, Any]) -> bool:
+    """Otherwise the run would start again, and its earlier code leaves no trace."""
+    return _is_settled(record) or any(folder.glob("checkpoint*"))
+
+
+def _is_settled(record: Mapping[str, Any]) -> bool:
+    """Divergence is a result too. Any other failure is tried again."""
+    return record.get("status") == "done" or bool(record.get("diverged"))
+
+
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-
-
-def _fingerprints(modules: Iterable[str]) -> Fingerprints:
-    """Of trunclab's training code, and of the files that define the task and its reward."""
-    package = Path(trunclab.__file__).parent
-    own = [p for p in sorted(package.rglob("*.py")) if _trains(p)]
-    paths = {"trunclab": own}
-    common = {"trunclab", "gymnasium", *sys.stdlib_module_names}
-    for name in sorted(modules):
-        file = getattr(sys.modules.get(name), "__file__", None)
-        # Of Gymnasium only the task counts; its version is recorded anyway.
-        is_task = name.split(".")[0] not in common or name.startswith("gymnasium.envs.")
-        if file and is_task:
-            paths[name] = [Path(file)]
-    return {
-        name: hashlib.sha256(b"".join(map(_text, group))).hexdigest()[:16]
-        for name, group in paths.items()
-    }
-
-
-def _text(path: Path) -> bytes:
-    return path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
-
-
-def _trains(path: Path) -> bool:
-    """Changing a figure or a command's wording must not stop a continuation."""
-    return path.parent.name not in ("analysis", "audit", "cli") and path.name != "recording.py"

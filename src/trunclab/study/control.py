@@ -1,24 +1,26 @@
-"""How a job hears "stop" and tells its progress.
+"""How a job hears "stop", tells its progress, and is found to hang.
 
-Both go through small files in `<out>/.live/`, which works across machines as well as on one.
+The first two go through small files in `<out>/.live/`, which also works across machines.
 """
 
-import multiprocessing
+import faulthandler
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import psutil
+
+from trunclab.results.files import naming
 
 POLL_SECONDS = 0.25
 PATIENCE_SECONDS = 3.0  # for a round to finish after a stop
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+HUNG = "it hung: no step or update ended within hang_seconds={:g}"
 
 
 def live_folder(out: Path) -> Path:
@@ -29,19 +31,30 @@ def stop_file(out: Path) -> Path:
     return live_folder(out) / "stop"
 
 
+def trace_file(out: Path, job: str) -> Path:
+    """Where a job's process was when it crashed, or was ended for hanging."""
+    return live_folder(out) / f"{job}.trace"
+
+
 class Abandoned(BaseException):
     """A stop could not wait for the end of a long round or evaluation."""
 
 
 class Control:
-    def __init__(self) -> None:
+    def __init__(self, hang_seconds: float | None = None) -> None:
         self.stopping = False
         self.overdue = False
         self.runs_done = self.runs_in_stack = 0
         self.fraction_done = 0.0
         self.save_requested: list[Callable[[], Any]] = []  # what to call once saved
+        self._hang_seconds = hang_seconds
+        self._has_moved, self._is_hung = True, False
+        self._silent_polls = 0  # unlike a clock, they do not count a time of suspension
+        self._trace: TextIO | None = None
 
     def abandon_if_overdue(self) -> None:
+        """Call this at every step and update: it is also the job's heartbeat."""
+        self._has_moved = True
         if self.overdue:
             raise Abandoned
 
@@ -50,12 +63,18 @@ class Control:
             self.save_requested.pop(0)()
 
     @contextmanager
-    def connected(self, out: Path, job: str) -> Iterator["Control"]:
+    def connected(self, out: Path, job: str, owns_process: bool) -> Iterator["Control"]:
         """Listen for signals and the study's stop file, and report progress as `job`."""
         finished = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(out, job, finished), daemon=True)
         self.stopping = stop_file(out).exists()
-        with self._signals():
+        with ExitStack() as stack:
+            if owns_process:  # otherwise the study has the signals, and writes the stop file
+                stack.enter_context(self._tracing(trace_file(out, job)))
+                stack.enter_context(self._signals())
+            if threading.current_thread() is not threading.main_thread():
+                self._hang_seconds = None  # only the main thread can be interrupted
+            stack.enter_context(handling((signal.SIGINT,), self._end_hang))
             watcher.start()
             try:
                 yield self
@@ -67,6 +86,8 @@ class Control:
     def _watch(self, out: Path, job: str, finished: threading.Event) -> None:
         deadline = float("inf")
         while True:
+            if self._hang_seconds:
+                self._listen_to_heart(self._hang_seconds)
             is_last = finished.wait(POLL_SECONDS)
             if self.stopping or stop_file(out).exists():
                 self.stopping = True
@@ -80,18 +101,42 @@ class Control:
             if is_last:
                 return
 
+    def _listen_to_heart(self, patience: float) -> None:
+        """Raise inside a call that hangs, which fails its seed alone. Failing that, exit."""
+        self._silent_polls = 0 if self._has_moved else self._silent_polls + 1
+        if self._has_moved and self._trace:
+            # This timer needs no Python to run, so it also ends a hang in compiled code.
+            faulthandler.dump_traceback_later(2 * patience + 1, file=self._trace, exit=True)
+        self._has_moved = False
+        if self._silent_polls * POLL_SECONDS >= patience:
+            self._silent_polls, self._is_hung = 0, True
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    def _end_hang(self, number: int, pass_on: Callable[[], Any]) -> None:
+        if not self._is_hung:
+            pass_on()
+        else:
+            self._is_hung = False
+            raise TimeoutError(HUNG.format(self._hang_seconds))
+
     @contextmanager
-    def _signals(self) -> Iterator[None]:
+    def _tracing(self, path: Path) -> Iterator[None]:
+        with naming(path):
+            path.parent.mkdir(exist_ok=True)
+            self._trace = path.open("w")
+        with self._trace:
+            faulthandler.enable(self._trace, all_threads=False)
+            try:
+                yield
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+                faulthandler.disable()
+
+    def _signals(self) -> Any:
         if "SUBMITIT_EXECUTOR" in os.environ:
             # submitit requeues the job on a pre-emption or time-out. Save, then let it.
-            with handling((signal.SIGTERM, signal.SIGUSR2), self._save_first):
-                yield
-        elif multiprocessing.parent_process() is not None:
-            _become_worker()
-            with handling(STOP_SIGNALS, self._stop):
-                yield
-        else:
-            yield  # the study in this process has the signals, and writes the stop file
+            return handling((signal.SIGTERM, signal.SIGUSR2), self._save_first)
+        return handling(STOP_SIGNALS, self._stop)
 
     def _stop(self, number: int, pass_on: Callable[[], Any]) -> None:
         self.stopping = True
@@ -108,9 +153,13 @@ def handling(
     if threading.current_thread() is not threading.main_thread():
         numbers = ()  # Python delivers signals to the main thread only
     earlier: dict[int, Any] = {}
+    owner = os.getpid()
 
     def handle(number: int, frame: Any) -> None:
-        handler(number, lambda: callable(earlier[number]) and earlier[number](number, frame))
+        if os.getpid() == owner:
+            handler(number, lambda: callable(earlier[number]) and earlier[number](number, frame))
+        elif number == signal.SIGTERM:  # an environment is ending a child that it forked
+            os._exit(128 + number)
 
     for number in numbers:
         earlier[number] = signal.signal(number, handle)
@@ -121,18 +170,8 @@ def handling(
             signal.signal(number, earlier[number])
 
 
-@cache
-def _become_worker() -> None:
-    # If Ctrl-C killed an idle worker, joblib would kill the busy ones before they had saved.
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    parent: Any = multiprocessing.parent_process()
+def kill_children(pid: int) -> None:
     with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(parent.pid)
-        while process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(POLL_SECONDS)
-    os._exit(1)
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()

@@ -1,45 +1,67 @@
 """A job: some seeds of one cell, trained in one process."""
 
 import gc
+import math
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from trunclab.config import Config
 from trunclab.errors import TrunclabError, explain
 from trunclab.results.files import naming, run_folder
 from trunclab.study.cell import Cell, Run
 from trunclab.study.control import POLL_SECONDS, Abandoned, Control
-from trunclab.study.plan import split, stack_size
+from trunclab.study.plan import Job, split, stack_size
+from trunclab.study.provenance import SourceChanged, require_same
 
 
-def run_job(config: Config, out: Path) -> float:
-    """Train whichever of `config.seeds` are not finished.
+def prepare() -> None:
+    """Import what jobs need, so that the workers forked from this process need not."""
+    import trunclab.training.loop  # noqa: F401
 
-    Returns a search's objective: the mean over the seeds of the final greedy return.
-    """
-    with Control().connected(out, f"{config.cell}-{config.seeds[0]}") as control:
-        cell = Cell.checked(config)
-        stacks = -(-len(config.seeds) // stack_size(cell, workers=1))
-        for seeds in split(config.seeds, stacks):
-            with suppress(Abandoned), _locked(cell, out, seeds, control):
-                runs = [run for seed in seeds if not (run := Run(cell, out, seed)).is_settled]
-                cell.require_same_source((run.folder, run.record) for run in runs)
-                control.runs_in_stack = len(runs)
-                if runs and not control.stopping:
-                    _train(cell, runs, control)
-            gc.collect()  # a stack's parts refer to each other, and its buffers are large
-            if not control.stopping:
-                control.fraction_done = 0.0
-                control.runs_done += len(seeds)
-    if control.stopping:
-        raise TrunclabError("interrupted")
-    return fmean(Run(cell, out, seed).final_evaluation() for seed in config.seeds)
+
+def attempt(
+    job: Job, out: Path, owns_process: bool, is_elsewhere: bool = False
+) -> TrunclabError | None:
+    """Train whichever of the job's seeds are not finished. Returns what ended it early."""
+    try:
+        if is_elsewhere:
+            job = Job(_checked_here(job.cell), job.seeds)
+        with Control(job.cell.config.hang_seconds).connected(
+            out, job.name, owns_process
+        ) as control:
+            _run(job, out, control)
+    except SourceChanged as error:
+        return error
+    except (Exception, SystemExit) as error:
+        return TrunclabError(explain(error))
+    return TrunclabError("interrupted") if control.stopping else None
+
+
+def _checked_here(cell: Cell) -> Cell:
+    """A cluster's task imports the code anew, perhaps hours after the command checked it."""
+    source = Cell.checked(cell.config).source
+    if not cell.config.allow_source_change:
+        require_same(source, cell.source, "this job was submitted")
+    return replace(cell, source=source)
+
+
+def _run(job: Job, out: Path, control: Control) -> None:
+    cell = job.cell
+    for seeds in split(job.seeds, math.ceil(len(job.seeds) / stack_size(cell, workers=1))):
+        with suppress(Abandoned), _locked(cell, out, seeds, control):
+            runs = [run for seed in seeds if not (run := Run(cell, out, seed)).is_settled]
+            control.runs_in_stack = len(runs)
+            if runs and not control.stopping:
+                _train(cell, runs, control)
+        gc.collect()  # a stack's parts refer to each other, and its buffers are large
+        if not control.stopping:
+            control.fraction_done = 0.0
+            control.runs_done += len(seeds)
 
 
 def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
@@ -56,7 +78,7 @@ def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
                 stack.evaluate_if_due()  # a stop may have cut an evaluation short
                 train_stack(stack, control)
             stack.store()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         for run in runs:
             if run.record.get("status") == "running":
                 run.crash(explain(error), traceback.format_exc())

@@ -22,6 +22,10 @@ class Job(NamedTuple):
     cell: Cell
     seeds: tuple[int, ...]
 
+    @property
+    def name(self) -> str:
+        return f"{self.cell.name}-{self.seeds[0]}"
+
 
 def plan(work: Sequence[Job], cores: int | None) -> tuple[list[Job], int]:
     """Split `work`, which has an entry a cell. Also returns how many jobs may run at once.
@@ -87,7 +91,11 @@ def _free_bytes(device: str) -> int:
         return int(0.9 * (torch.cuda.mem_get_info()[0] + cached))
     # psutil sees the whole machine, not the share of a Slurm job or a container.
     limits = [psutil.virtual_memory().available]
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
+    node, per_cpu, cpus = (
+        int(os.environ.get(f"SLURM_{name}", 0))
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    if megabytes := node or per_cpu * (cpus or 1):
         limits.append(megabytes * 2**20)
     container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (text := container.read_text().strip()).isdigit():

@@ -11,11 +11,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
 from tqdm import tqdm
 
 from trunclab.results.files import naming, study_lock
-from trunclab.study.control import POLL_SECONDS, STOP_SIGNALS, handling, live_folder, stop_file
+from trunclab.study.control import (
+    POLL_SECONDS,
+    STOP_SIGNALS,
+    handling,
+    kill_children,
+    live_folder,
+    stop_file,
+)
 
 KILL_AFTER_SECONDS = 20.0
 LINE_SECONDS = 15.0  # between progress lines in a pipe
@@ -25,6 +31,7 @@ HOW_TO_CONTINUE = "Stopped. To continue, run the same command with out={}"
 class Session:
     def __init__(self, out: Path) -> None:
         self.out = out
+        self.is_held = False
         self.stop_signal: int | None = None
         self._stopped_at = float("inf")
 
@@ -35,6 +42,7 @@ class Session:
             shutil.rmtree(live, ignore_errors=True)
             with naming(live):
                 live.mkdir(exist_ok=True)
+            self.is_held = True
             try:
                 yield self
             finally:
@@ -42,8 +50,10 @@ class Session:
                     shutil.rmtree(live, ignore_errors=True)
 
     @contextmanager
-    def progress(self, runs: int | None) -> Iterator[None]:
-        """Show how far the jobs are, out of `runs` if that is known."""
+    def progress(self, runs: int) -> Iterator[None]:
+        """Show how far the jobs are."""
+        for earlier in live_folder(self.out).glob("*.progress"):
+            earlier.unlink(missing_ok=True)
         finished = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(runs, finished), daemon=True)
         watcher.start()
@@ -59,10 +69,8 @@ class Session:
         with suppress(OSError):
             stop_file(self.out).touch()
 
-    def _watch(self, runs: int | None, finished: threading.Event) -> None:
-        layout = "{n:.0f} runs trained, {elapsed} so far"
-        if runs:
-            layout = "{percentage:3.0f}% of {total} runs, {elapsed} so far, {remaining} left"
+    def _watch(self, runs: int, finished: threading.Event) -> None:
+        layout = "{percentage:3.0f}% of {total} runs, {elapsed} so far, {remaining} left"
         in_pipe = not sys.stderr.isatty()
         bar = tqdm(
             total=runs,
@@ -85,17 +93,15 @@ class Session:
                     line = tqdm.format_meter(done, runs, now - started, bar_format=layout)
                     print(line, file=sys.stderr, flush=True)
 
-    def _runs_done(self, runs: int | None) -> float:
+    def _runs_done(self, runs: int) -> float:
         done = 0.0
         for path in live_folder(self.out).glob("*.progress"):
             with suppress(OSError, ValueError):
                 done += float(path.read_text())
-        return min(done, runs or done)
+        return min(done, runs)
 
     def _kill(self) -> None:
         """An environment hangs, or a cluster job is still queued. Earlier checkpoints stand."""
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
+        kill_children(os.getpid())
         print(HOW_TO_CONTINUE.format(self.out), file=sys.stderr, flush=True)
         os._exit(128 + (self.stop_signal or signal.SIGTERM))

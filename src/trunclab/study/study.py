@@ -1,92 +1,162 @@
 """A study: check every cell, train what is missing, and find out what failed."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 
-import joblib
-
 from trunclab.config import Config
-from trunclab.errors import TrunclabError, explain
-from trunclab.results.files import read_run
-from trunclab.study.cell import Cell, Run
-from trunclab.study.job import run_job
+from trunclab.errors import TrunclabError
+from trunclab.results import files
+from trunclab.study.cell import Cell, Run, holds_results, versions
+from trunclab.study.control import HUNG, trace_file
 from trunclab.study.plan import Job, plan
+from trunclab.study.provenance import Fingerprints, SourceChanged, overlooking_use, require_same
 from trunclab.study.session import HOW_TO_CONTINUE, Session
+from trunclab.study.workers import Launcher, on_this_machine
 
-# Runs jobs, that many at once, and gives each one's error or None.
-Launch = Callable[[Sequence[Job], int], Sequence[BaseException | None]]
-
-
-@dataclass
-class Outcome:
-    out: Path
-    stop_signal: int | None = None
-    failures: list[str] = field(default_factory=list)
+logger = logging.getLogger("trunclab")
 
 
 def train(configs: Config | Iterable[Config], out: str | Path, workers: int = 1) -> Path:
     """Train one cell or several into the study `out`, or continue them. Returns the study's path.
 
-    With `workers=1` all runs in this process, so it sees environments registered here. -1 uses
-    every core. If a run fails, the others finish first and then `TrunclabError` is raised.
+    With `workers=1` all runs in this process. -1 uses every core. If a run fails, the others finish
+    first and then `TrunclabError` is raised.
     """
-    folder = Path(out).expanduser().absolute()
-
-    def launch(jobs: Sequence[Job], at_once: int) -> list[BaseException | None]:
-        calls = (joblib.delayed(_attempt)(cell.config_for(seeds), folder) for cell, seeds in jobs)
-        return joblib.Parallel(at_once, batch_size=1)(calls)
-
-    cells = [Cell.checked(each) for each in ([configs] if isinstance(configs, Config) else configs)]
-    outcome = run_study(cells, folder, launch, joblib.effective_n_jobs(workers))
-    if outcome.stop_signal is not None:
-        raise KeyboardInterrupt(HOW_TO_CONTINUE.format(folder))
-    if outcome.failures:
-        raise TrunclabError("\n".join(["some runs failed:", *outcome.failures]))
-    return folder
-
-
-def run_study(cells: Sequence[Cell], out: Path, launch: Launch, cores: int | None) -> Outcome:
-    wanted = _pooled(cells)
-    plan(wanted, cores)  # refuses what cannot fit, before anything is written
-    errors: dict[tuple[str, int], str] = {}
-    with Session(out).held() as session:
-        work = _unfinished(wanted, out)
-        records = [(path.parent, read_run(path.parent)) for path in out.glob("*/seed_*/run.json")]
-        for cell, _ in wanted:
-            cell.require_same_source(records, trains=bool(work))
-        for cell, seeds in work:
-            for seed in seeds:
-                Run(cell, out, seed).queue()
-        if work:
-            with session.progress(sum(len(seeds) for _, seeds in work)):
-                _launch_apart(*plan(work, cores), launch, session, errors)
-    failures = [] if session.stop_signal else _failures(wanted, out, errors)
-    return Outcome(out, session.stop_signal, failures)
+    configs = [configs] if isinstance(configs, Config) else configs
+    with opened(Path(out).expanduser().absolute(), on_this_machine(workers)) as study:
+        study.train([Cell.checked(config) for config in configs])
+    if study.stop_signal is not None:
+        raise KeyboardInterrupt(HOW_TO_CONTINUE.format(study.out))
+    if study.failures:
+        raise TrunclabError("\n".join(["some runs failed:", *study.failures]))
+    return study.out
 
 
 @contextmanager
-def watched(out: Path) -> Iterator[Outcome]:
-    """Hold `out` while a search launches jobs of its own choosing. The outcome is set on exit."""
-    outcome = Outcome(out)
-    with Session(out).held() as session, session.progress(None):
-        try:
-            yield outcome
-        finally:
-            outcome.stop_signal = session.stop_signal
-    for path in sorted(out.glob("*/seed_*/run.json")):
-        if (record := read_run(path.parent))["status"] == "failed":
-            outcome.failures.append(f"{path.parts[-3]}, seed {record['seed']}: {record['error']}")
+def opened(out: Path, launcher: Launcher, command: str | None = None) -> Iterator["Study"]:
+    """`command` would continue the study. The folder is not touched until there are cells."""
+    with overlooking_use(), ExitStack() as holds, closing(launcher):
+        yield Study(out, launcher, command, holds)
 
 
-def _attempt(config: Config, out: Path) -> BaseException | None:
-    try:
-        run_job(config, out)
-    except Exception as error:
-        return error
-    return None
+class Study:
+    def __init__(
+        self, out: Path, launcher: Launcher, command: str | None, holds: ExitStack
+    ) -> None:
+        self.out, self.launcher = out, launcher
+        self._command, self._holds = command, holds
+        self._session = Session(out)
+        self._failed: dict[tuple[str, int], str] = {}
+        self._source: Fingerprints = {}
+
+    @property
+    def stop_signal(self) -> int | None:
+        return self._session.stop_signal
+
+    @property
+    def failures(self) -> list[str]:
+        """A line for each cell and cause."""
+        seeds = defaultdict(list)
+        for (cell, seed), why in self._failed.items():
+            seeds[cell, why].append(str(seed))
+        return [f"{cell}, seed {', '.join(each)}: {why}" for (cell, why), each in seeds.items()]
+
+    def train(self, cells: Sequence[Cell]) -> None:
+        """Train the cells' seeds, and under `seeds=auto` as many more as their claims need."""
+        wanted = _pooled(cells)
+        plan(wanted, self.launcher.cores)  # refuses what cannot fit, before anything is written
+        compare = _compared_key(cells)
+        if not self._session.is_held:
+            self._holds.enter_context(self._session.held())
+        self._require_same_source(cells, trains=bool(self._unfinished(wanted)))
+        compare = compare or files.read_study(self.out).get("compare")
+        files.write_study(self.out, {"compare": compare, "command": self._command})
+        self._run(wanted)
+
+        growing = {cell.name: cell for cell in cells if cell.config.auto_seeds}
+        while growing and not self.stop_signal:
+            from trunclab.analysis import wanted_seeds
+
+            most = max(cell.config.max_seeds for cell in growing.values())
+            counts = wanted_seeds(self.out, list(growing), most, compare)
+            wanted = [Job(growing[name], tuple(range(count))) for name, count in counts.items()]
+            if self._unfinished(wanted):
+                self._require_same_source(cells, trains=True)
+            if not self._run(wanted):
+                break
+
+    def _run(self, wanted: Sequence[Job]) -> bool:
+        """Whether there was anything to train."""
+        work = self._unfinished(wanted)
+        for cell, seeds in work:
+            for seed in seeds:
+                Run(cell, self.out, seed).queue()
+        if work:
+            with self._session.progress(sum(len(seeds) for _, seeds in work)):
+                self._launch(*plan(work, self.launcher.cores))
+        for cell, seeds in () if self.stop_signal else wanted:
+            for record in (Run(cell, self.out, seed).record for seed in seeds):
+                if record["status"] != "done":
+                    why = record.get("error", record["status"])
+                    self._failed.setdefault((cell.name, record["seed"]), why)
+        return bool(work)
+
+    def _launch(self, jobs: Sequence[Job], at_once: int) -> None:
+        """The seeds of a job that ends early go on one by one, which sets the culprit apart."""
+        errors = self.launcher.run(jobs, at_once, self.out)
+        apart = []
+        for job, error in () if self.stop_signal else zip(jobs, errors, strict=True):
+            left = [seed for _, seeds in self._unfinished([job]) for seed in seeds] if error else []
+            if len(job.seeds) > 1 and not isinstance(error, SourceChanged):
+                apart += [Job(job.cell, (seed,)) for seed in left]
+            else:
+                for seed in left:
+                    self._record_failure(job, seed, str(error))
+        if apart:
+            self._launch(apart, at_once)
+
+    def _record_failure(self, job: Job, seed: int, why: str) -> None:
+        path = trace_file(self.out, job.name)
+        trace = path.read_text(errors="replace") if path.exists() else ""
+        if trace.startswith("Timeout"):
+            why = HUNG.format(job.cell.config.hang_seconds)
+        self._failed[job.cell.name, seed] = why
+        if (run := Run(job.cell, self.out, seed)).record.get("error") != why:
+            run.crash(why, trace)
+
+    def _unfinished(self, jobs: Sequence[Job]) -> list[Job]:
+        """What failed under this command waits for the next."""
+
+        def is_left(cell: Cell, seed: int) -> bool:
+            return not ((cell.name, seed) in self._failed or Run(cell, self.out, seed).is_settled)
+
+        left = (Job(cell, tuple(s for s in seeds if is_left(cell, s))) for cell, seeds in jobs)
+        return [job for job in left if job.seeds]
+
+    def _require_same_source(self, cells: Sequence[Cell], trains: bool) -> None:
+        """Refuse to add to runs that other code made, or to pass them off as this code's."""
+        source = {name: each for cell in cells for name, each in cell.source.items()}
+        if self._source | source != source | self._source:
+            self.launcher.close()  # its workers hold the code as it was before an edit
+        self._source |= source
+        if all(cell.config.allow_source_change for cell in cells):
+            return
+        releases = set()
+        for folder in (path.parent for path in sorted(self.out.glob("*/seed_*/run.json"))):
+            with suppress(files.DamagedFile):  # the report names it
+                record = files.read_run(folder)
+                then = (record.get("sources") or [{}])[-1] if holds_results(folder, record) else {}
+                release = record.get("versions", {}).get("trunclab"), record["format"]
+                if then and not trains and release != (versions()["trunclab"], files.FORMAT):
+                    releases.add(str(release[0]))  # an upgrade leaves a finished study finished
+                    then = then | {"trunclab": source["trunclab"]}
+                require_same(source, then, f"{folder} was trained")
+        if releases:
+            logger.warning("These runs were stored by trunclab %s.", ", ".join(sorted(releases)))
 
 
 def _pooled(cells: Sequence[Cell]) -> list[Job]:
@@ -98,49 +168,15 @@ def _pooled(cells: Sequence[Cell]) -> list[Job]:
     return list(pooled.values())
 
 
-def _unfinished(jobs: Sequence[Job], out: Path) -> list[Job]:
-    left = (
-        Job(cell, tuple(seed for seed in seeds if not Run(cell, out, seed).is_settled))
-        for cell, seeds in jobs
-    )
-    return [job for job in left if job.seeds]
-
-
-def _launch_apart(
-    jobs: Sequence[Job],
-    workers: int,
-    launch: Launch,
-    session: Session,
-    errors: dict[tuple[str, int], str],
-) -> None:
-    """A worker that dies takes its launcher down. Going on in halves sets the culprit apart."""
-    try:
-        results = launch(jobs, workers)
-    except Exception as error:
-        left = [] if session.stop_signal else _unfinished(jobs, session.out)
-        if len(jobs) > 1:
-            for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
-                _launch_apart(half, workers, launch, session, errors)
-            return
-        results = [error]
-    for (cell, seeds), result in zip(jobs, results, strict=True):
-        if isinstance(result, Exception):
-            errors |= {(cell.name, seed): explain(result) for seed in seeds}
-
-
-def _failures(wanted: Sequence[Job], out: Path, errors: dict[tuple[str, int], str]) -> list[str]:
-    """A line for each cell and cause."""
-    seeds_by_cause = defaultdict(list)
-    for cell, seeds in wanted:
-        for seed in seeds:
-            run = Run(cell, out, seed)
-            if (status := run.record["status"]) == "done":
-                continue
-            why = errors.get((cell.name, seed)) if not run.is_settled else None
-            if why and status != "failed":
-                run.crash(why, "")
-            seeds_by_cause[cell.name, why or run.record.get("error", status)].append(seed)
-    return [
-        f"{cell}, seed {', '.join(map(str, seeds))}: {why}"
-        for (cell, why), seeds in seeds_by_cause.items()
-    ]
+def _compared_key(cells: Sequence[Cell]) -> str | None:
+    key, *others = {cell.config.compare for cell in cells} or {None}
+    if others:
+        raise TrunclabError("compare must be the same for every cell of a study")
+    for cell in cells:
+        with suppress(KeyError, TypeError):
+            if key not in (None, "truncation"):
+                reduce(lambda values, part: values[part], str(key).split("."), cell.config.settings)
+            return key
+    if key is None:
+        return None
+    raise TrunclabError(f"compare={key}: must be a setting that you sweep, as algo or train.lr")

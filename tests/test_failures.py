@@ -1,0 +1,89 @@
+"""One seed's trouble is named and costs no other its result. Nothing is left running."""
+
+import json
+import os
+import select
+import signal
+import sys
+
+import gymnasium as gym
+import psutil
+import pytest
+from fragile_envs import Fragile
+from support import config, results
+
+import trunclab
+from trunclab.study import plan, workers
+
+
+def fragile(how, *overrides):
+    task = ["env=gym", "env.factory=fragile_envs:Fragile", "env.time_limit=4"]
+    return config(*task, "seeds=4", *overrides, env={"kwargs": {"how": how, "seed": "${seed}"}})
+
+
+def statuses(out):
+    return list(trunclab.load_study(out).runs.status)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiled(tmp_path_factory):
+    """So that workers are forked with their kernels, and compiling is not taken for a hang."""
+    trunclab.train(fragile(None), tmp_path_factory.mktemp("warm"))
+
+
+@pytest.mark.parametrize(
+    ("how", "processes", "cause"),
+    [
+        ("exit", 2, "exited with status 0"),
+        ("segfault", 2, "died of SIGSEGV"),
+        ("sleep", 1, "it hung"),
+        ("freeze", 2, "it hung"),
+    ],
+)
+def test_a_seed_that_dies_or_hangs_is_named_and_fails_alone(tmp_path, how, processes, cause):
+    with pytest.raises(
+        trunclab.TrunclabError, match=rf"failed:\n\S+, seed 1: [^\n]*{cause}[^\n]*$"
+    ):
+        trunclab.train(fragile(how, "hang_seconds=1"), tmp_path, processes)
+    assert statuses(tmp_path) == ["done", "failed", "done", "done"]
+    if how in ("segfault", "freeze"):
+        record = json.loads(next(tmp_path.glob("*/seed_1/run.json")).read_text())
+        assert "fragile_envs.py" in record["traceback"]
+
+
+@pytest.mark.parametrize("how", ["spawn", "fork"])
+def test_an_environment_may_have_children(tmp_path, monkeypatch, how):
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None, raising=False)
+    monkeypatch.delattr(sys.modules["__main__"], "__file__", raising=False)  # or spawn runs pytest
+    assert statuses(trunclab.train(fragile(how), tmp_path, workers=2)) == ["done"] * 4
+
+
+def test_workers_know_what_the_caller_defined_and_end_with_the_call(tmp_path, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Here-v0", gym.envs.registration.EnvSpec("Here-v0", Fragile))
+    monkeypatch.setattr(sys.modules["__main__"], "paid", lambda step: 3.0, raising=False)
+    settings = config(
+        "env=gym", "env.id=Here-v0", "env.time_limit=4", "reward.function=__main__:paid"
+    )
+    before = psutil.Process().children()
+    out = trunclab.train(settings, tmp_path / "two", workers=2)
+    assert set(psutil.Process().children()) <= set(before)
+    assert set(trunclab.load_study(out).episodes.shaped_return) == {12}
+    assert results(out) == results(trunclab.train(settings, tmp_path / "one"))
+
+
+def test_workers_end_when_their_parent_is_killed_as_they_start():
+    read, write = os.pipe()
+    if (parent := os.fork()) == 0:
+        pool = workers.Workers(2)
+        pool._start(), pool._start()
+        os.kill(os.getpid(), signal.SIGKILL)
+    os.close(write)
+    os.waitpid(parent, 0)
+    assert select.select([read], [], [], 30)[0]  # the pipe closes once no worker holds it
+    os.close(read)
+
+
+def test_slurms_memory_is_respected_however_it_was_asked_for(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "50")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    assert plan._free_bytes("cpu") == 90 * 2**20
