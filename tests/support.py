@@ -65,7 +65,7 @@ def start(*arguments, cwd=None, **options):
     return subprocess.Popen(
         [sys.executable, str(ROOT / "train.py"), *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | {"PYTHONPATH": str(TESTS)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [TESTS, ROOT / "src"]))},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

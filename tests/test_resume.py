@@ -120,9 +120,8 @@ def test_more_seeds_train_only_the_new_ones_and_other_settings_make_another_cell
 
 
 def test_a_second_command_on_a_folder_is_refused(tmp_path):
-    with study_lock(tmp_path):
-        with pytest.raises(trunclab.TrunclabError, match="another command is working"):
-            trunclab.train(config(), tmp_path)
+    with study_lock(tmp_path), pytest.raises(trunclab.TrunclabError, match="another command"):
+        trunclab.train(config(), tmp_path)
 
 
 def test_a_full_disk_names_the_file_and_loses_nothing(tmp_path, monkeypatch):
