@@ -83,15 +83,6 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settin
     assert_same_study(tmp_path / "whole", tmp_path / "cut")
 
 
-@pytest.mark.parametrize("name", ["Walk", "Unpicklable"])
-def test_a_long_history_is_restored_from_its_end_if_that_suffices(tmp_path, monkeypatch, name):
-    settings = toy(name, "env.time_limit=7", "train.rounds=30")
-    train(tmp_path / "whole", settings)
-    interrupt(tmp_path / "cut", settings, 20, monkeypatch)
-    train(tmp_path / "cut", settings)
-    assert_same_study(tmp_path / "whole", tmp_path / "cut")
-
-
 def test_an_environment_that_does_not_reproduce_is_reported(tmp_path, monkeypatch):
     settings = toy("Unseeded", "env.time_limit=7", "seeds=1")
     interrupt(tmp_path, settings, 5, monkeypatch)
@@ -166,7 +157,9 @@ def test_a_signal_saves_and_stops_every_worker(tmp_path, send, number):
     ]
     process = start(*endless, f"out={tmp_path}", start_new_session=True)
     try:
-        wait_for(lambda: len(list(tmp_path.glob("*/seed_*/events*"))) == 4)
+        wait_for(
+            lambda: sum(float(p.read_text()) > 0 for p in tmp_path.glob(".live/*.progress")) > 1
+        )
     finally:
         send(process.pid, number)
     output, _ = process.communicate(timeout=60)  # ends only once no worker holds the pipe

@@ -74,10 +74,11 @@ def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
             run.begin()
         with _numerical_settings():
             stack = Stack(cell, runs, control)
-            with closing(stack.player.envs), suppress(Abandoned):
-                stack.evaluate_if_due()  # a stop may have cut an evaluation short
-                train_stack(stack, control)
-            stack.store()
+            with closing(stack.player.envs):
+                with suppress(Abandoned):
+                    stack.evaluate_if_due()  # a stop may have cut an evaluation short
+                    train_stack(stack, control)
+                stack.store()
     except (Exception, SystemExit) as error:
         for run in runs:
             if run.record.get("status") == "running":
