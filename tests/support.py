@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 import trunclab
+from trunclab.algorithms import build, find_plugins
 from trunclab.envs.batch import STEP
+from trunclab.parts import Rollout, Setup
 from trunclab.spaces import Part, Spaces
 
 TESTS = Path(__file__).parent
@@ -81,6 +83,24 @@ def command(*arguments, cwd=None):
 
 def box_spaces(width, actions, frame_stack=1):
     return Spaces((Part((), (width,)),), "float32", frame_stack, (actions,), (0,), (), "int64")
+
+
+def built(settings, spaces, fast=True):
+    """An agent outside any run."""
+    setup = Setup(settings, spaces, find_plugins(settings), settings.mode)
+    setup.acts_fast = setup.learns_fast = fast
+    return build(setup)
+
+
+def rollout(mode, observations, next_observations, actions, restarts=None, **fields):
+    arrays = (observations, actions, next_observations, restarts or observations)
+    rows = (np.float32(each).reshape(len(observations), -1) for each in arrays)
+    return Rollout(mode, steps_array(**fields), *rows)
+
+
+def continuous_spaces(width, actions):
+    bounds = (-1.0,) * actions, (1.0,) * actions
+    return Spaces((Part((), (width,)),), "float32", 1, (), (), (actions,), "float32", *bounds)
 
 
 def steps_array(**fields):

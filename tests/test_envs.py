@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 import torch
 from support import config, results, toy, train
+from trunclab.training.loop import train_stack
+from trunclab.training.stack import Stack
 
 import trunclab
 from trunclab.envs.make import make_env
 from trunclab.study.cell import Cell, Run
 from trunclab.study.control import Control
-from trunclab.training.loop import train_stack
-from trunclab.training.stack import Stack
 
 
 def test_compiled_and_general_paths_train_the_same(tmp_path):

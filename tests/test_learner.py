@@ -1,19 +1,20 @@
 """The stacked, taped update against plain PyTorch and against arithmetic by hand."""
 
 import copy
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
-from support import ALGORITHMS, box_spaces, config
+from scipy import stats
+from support import ALGORITHMS, box_spaces, built, config
 from torch import nn
 
-from trunclab.agent.learner import Learner
-from trunclab.agent.loss import Batch, q_learning_loss, td_target
-from trunclab.agent.network import QNetwork
-from trunclab.architecture import Architecture
+from trunclab.algorithms.dqn import q_learning
+from trunclab.parts import Batch, Draws, Replay, Seen, epsilon_greedy
 from trunclab.spaces import Part, Spaces
+from trunclab.streams import Stream
 
 SEEDS, SIZE, WIDTH, ACTIONS = 3, 16, 4, 3
 
@@ -23,7 +24,7 @@ class Plain(nn.Module):
 
     def __init__(self, stacked, lane):
         super().__init__()
-        self.dueling = stacked.architecture.dueling
+        self.dueling = stacked.dueling
         self.layers = nn.ModuleList()
         for source in [*stacked.hidden, stacked.head]:
             layer = nn.Linear(*source.weight.shape[1:])
@@ -40,10 +41,10 @@ class Plain(nn.Module):
 
 def random_batch():
     shape = (SEEDS, SIZE)
-    observations, t = torch.randn(2, *shape, WIDTH), torch.zeros(shape)
+    now, later = (torch.randn(*shape, WIDTH) for _ in range(2))
     action, discount = torch.randint(ACTIONS, shape), 0.9 * torch.randint(2, shape)
     reward, weight = 3 * torch.randn(shape), torch.rand(shape) / SIZE
-    return Batch(observations[0], t, action, reward, discount, observations[1], t.clone(), weight)
+    return Batch(now, None, action, reward, discount, later, None, weight)
 
 
 def plain_update(online, target, optimizer, batch, settings):
@@ -67,9 +68,10 @@ def plain_update(online, target, optimizer, batch, settings):
     [
         {"optimizer": "sgd", "loss": "mse", "lr": 0.05},
         {"optimizer": "adam", "loss": "huber", "lr": 0.01, "grad_clip": 0.3, "tau": 0.25},
+        {"optimizer": "sgd", "loss": "mse", "lr": 0.05, "lr_decay": 0.9},
     ],
 )
-def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
+def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train, monkeypatch):
     torch.manual_seed(0)
     settings = config(
         "algo.hidden=[20,9]",
@@ -78,10 +80,9 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
         train=train | {"target_every": 3, "batch_size": SIZE},
     )
     batch = random_batch()
-    learner = Learner(
-        settings, Architecture.of(settings, box_spaces(WIDTH, ACTIONS)), lambda: batch
-    )
-    online = [Plain(learner.online, lane) for lane in range(SEEDS)]
+    monkeypatch.setattr(Replay, "batch", lambda _: batch)
+    agent = built(settings, box_spaces(WIDTH, ACTIONS))
+    online = [Plain(agent.network, lane) for lane in range(SEEDS)]
     target = copy.deepcopy(online)
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[train["optimizer"]]
     optimizers = [kind(each.parameters(), lr=train["lr"]) for each in online]
@@ -89,18 +90,22 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
 
     for update in range(9):
         for old, new in zip(batch, random_batch(), strict=True):
-            old.copy_(new)
-        learner.begin_round(update >= first_update, train["lr"])
-        learner.update()
+            if old is not None:
+                old.copy_(new)
+        agent.setup.round = update
+        agent.update(update >= first_update)
+        agent.target.follow(update >= first_update)
         for lane in np.flatnonzero(update >= first_update):
-            own = Batch(*(each[lane] for each in batch))
+            own = Batch(*(each if each is None else each[lane] for each in batch))
+            decay = train.get("lr_decay", 0) * update / settings.train.rounds
+            optimizers[lane].param_groups[0]["lr"] = train["lr"] * (1 - decay)
             plain_update(online[lane], target[lane], optimizers[lane], own, settings)
             if (update - first_update[lane] + 1) % 3 == 0:
                 for old, new in zip(
                     target[lane].parameters(), online[lane].parameters(), strict=True
                 ):
                     old.data += settings.train.tau * (new.data - old.data)
-        for stacked, plain in ((learner.online, online), (learner.target, target)):
+        for stacked, plain in ((agent.network, online), (agent.target.network, target)):
             for lane in range(SEEDS):
                 torch.testing.assert_close(
                     Plain(stacked, lane).state_dict(), plain[lane].state_dict()
@@ -108,41 +113,74 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_updates_are_replayed_without_running_python(algo):
+def test_updates_are_replayed_without_running_python(algo, monkeypatch):
     settings = config(algo=algo, seeds=SEEDS, train={"batch_size": SIZE, "grad_clip": 1.0})
-    batch = Mock(return_value=random_batch())
-    learner = Learner(settings, Architecture.of(settings, box_spaces(WIDTH, ACTIONS)), batch)
-    learner.begin_round(np.ones(SEEDS, bool), 0.1)
-    learner.update()
+    monkeypatch.setattr(Replay, "batch", batch := Mock(return_value=random_batch()))
+    agent = built(settings, box_spaces(WIDTH, ACTIONS))
+    for _ in range(3):
+        agent.update(np.ones(SEEDS, bool))
     assert batch.call_count == 1
 
 
-def test_double_target_values_the_selectors_choice():
-    selector, evaluator = torch.tensor([[[9.0, 0.0]]]), torch.tensor([[[2.0, 50.0]]])
-    reward, discount = torch.tensor([[1.0]]), torch.tensor([[0.5]])
-    assert td_target(reward, discount, selector, evaluator).item() == 2.0
-    assert td_target(reward, discount, evaluator, evaluator).item() == 26.0
+class Times(nn.Module):
+    def __init__(self, *factors):
+        super().__init__()
+        self.factors = torch.tensor(factors)
+
+    def forward(self, x):
+        return x * self.factors
+
+
+@pytest.mark.parametrize(
+    ("algo", "mask", "target"),
+    [("dqn", None, 26), ("ddqn", None, 2), ("dqn", [True, False], 2), ("ddqn", [False, True], 26)],
+)
+def test_the_target_values_the_selectors_allowed_choice(algo, mask, target):
+    agent = built(config(algo=algo), box_spaces(2, 2))
+    agent.network, agent.target = Times(9.0, 0.0), Times(2.0, 50.0)
+    one, mask = torch.ones(1, 1), mask and torch.tensor([[mask]])
+    decoy, later = -torch.ones(1, 1, 2), torch.ones(1, 1, 2)
+    results = q_learning(agent, Batch(decoy, None, one.long(), one, one / 2, later, mask, one))
+    assert results["td_error"].item() == target
 
 
 def test_loss_by_hand_when_seeds_batch_and_actions_are_equally_many():
     q = torch.tensor([[[1.0, 2.0], [3.0, 4.0]], [[5.0, 6.0], [7.0, 8.0]]])
     action, reward = torch.tensor([[0, 1], [1, 0]]), torch.tensor([[1.0, 0.0], [2.0, -1.0]])
-    discount, ones = torch.tensor([[0.5, 0.0], [0.0, 0.5]]), torch.ones(2, 2)
-    batch = Batch(q, ones, action, reward, discount, 10 * q, ones, ones)
-    loss = q_learning_loss(lambda x, t: x, lambda x, t: x, batch, False, "mse")
+    discount, agent = torch.tensor([[0.5, 0.0], [0.0, 0.5]]), built(config(), box_spaces(2, 2))
+    agent.network = agent.target = nn.Identity()
+    results = q_learning(agent, Batch(q, None, action, reward, discount, 10 * q, None, None))
     # The targets are [[11, 0], [2, 39]], and the chosen values [[1, 4], [6, 7]].
-    assert loss.per_sample.tolist() == [[100, 16], [16, 1024]]
+    assert results["loss"].tolist() == [[100, 16], [16, 1024]]
+
+
+@pytest.mark.parametrize(
+    ("random_ties", "expected"), [(False, [0, 0.8, 0.1, 0.1]), (True, [0, 0.45, 0.45, 0.1])]
+)
+def test_exploration_keeps_to_the_mask_and_may_break_ties(random_ties, expected):
+    seen = Seen.empty(replace(box_spaces(1, 4), masked=True), 2, 10_000)
+    seen.mask[:] = [0, 1, 1, 1]
+    q = np.tile(np.float32([9, 2, 2, 1]), (2, 10_000, 1))
+    actions = epsilon_greedy(q, seen, 0.3, Draws([0, 1], Stream.EXPLORATION), random_ties)
+    assert np.bincount(actions.ravel().astype(int)) / 20_000 == pytest.approx(expected, abs=0.01)
+
+
+def test_draws_are_normal_and_uniform_and_a_seeds_own():
+    both, alone = Draws([4, 7], Stream.NOISE), Draws([7], Stream.NOISE)
+    normal, uniform = both.normal(20_001), both.uniform(20_001)
+    assert stats.kstest(normal.ravel(), "norm").pvalue > 0.01
+    assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.01
+    assert abs(np.corrcoef([*normal[:, 1:], normal[0, :-1]])[0, 1:]).max() < 0.03
+    assert np.array_equal(alone.normal(20_001)[0], normal[1])
 
 
 def network(settings, spaces):
-    generators = [torch.Generator().manual_seed(seed) for seed in settings.seeds]
-    return QNetwork(Architecture.of(settings, spaces), generators)
+    return built(settings, spaces).network
 
 
 def test_dueling_values_do_not_depend_on_the_batch():
-    dueling = network(config(algo="dueling"), box_spaces(4, 2))
-    x, t = torch.randn(2, 7, 4), torch.zeros(2, 7)
-    torch.testing.assert_close(dueling(x[:, :1], t[:, :1]), dueling(x, t)[:, :1])
+    dueling, x = network(config(algo="dueling"), box_spaces(4, 2)), torch.randn(2, 7, 4)
+    torch.testing.assert_close(dueling(x[:, :1]), dueling(x)[:, :1])
 
 
 def test_initial_weights_have_pytorchs_default_range():
@@ -162,4 +200,4 @@ def test_convolutions_equal_pytorchs_with_channels_first_or_last(shape, kernel):
     filters = layer.weight[1].view(kernel, kernel, 3, 4).permute(3, 2, 0, 1)
     x = nn.functional.conv2d(x, filters, layer.bias[1, 0], stride=2).relu()
     expected = x.permute(0, 2, 3, 1).flatten(1) @ stacked.head.weight[1] + stacked.head.bias[1]
-    torch.testing.assert_close(stacked(images.flatten(2), torch.zeros(2, 5))[1], expected)
+    torch.testing.assert_close(stacked(images.flatten(2) / 255)[1], expected)

@@ -7,10 +7,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import box_spaces, config, steps_array
+from support import box_spaces, config, rollout
 
-from trunclab.agent.replay import Replay
-from trunclab.capacity import replay_capacity
+from trunclab.parts import Replay, Setup
 from trunclab.streams import bits
 from trunclab.truncation import MODES
 
@@ -22,10 +21,17 @@ BASE = config("env=gym", "env.id=any", "train.rounds=100000", "train.warmup=0", 
 def make_replay(spaces, mode="bootstrap", prioritized=False, alpha=1.0, **train):
     replay = replace(BASE.replay, prioritized=prioritized, alpha=alpha, beta=0.5)
     train = replace(BASE.train, **train)
-    return Replay(replace(BASE, truncation_mode=mode, replay=replay, train=train), spaces)
+    settings = replace(BASE, replay=replay, train=train)
+    # The clock shows each sample's step: with this limit it reads 1 - t / 512.
+    settings = replace(settings, env=replace(BASE.env, time_limit=1024))
+    return Replay(Setup(settings, spaces, {}, replace(MODES[mode], sees_clock=True)))
 
 
-def history(episodes, stack, lane):
+def step_of(observation):
+    return (1 - observation[..., -1]) * 512
+
+
+def history(episodes, stack, lane, masked=False):
     """Steps whose observations and rewards are all unique. The last episode is unfinished."""
     steps, number = [], 1000 * lane
     for index, (length, ending) in enumerate(episodes):
@@ -51,13 +57,19 @@ def history(episodes, stack, lane):
                 }
             )
         number += 1
+    for step in steps if masked else ():
+        for key in ("before", "after"):
+            step[key] = [*step[key], step[key][-1] % 2, 1, step[key][-1] % 3 == 0]
+    for step, following in zip(steps, [*steps[1:], steps[0]], strict=True):
+        step["restart"] = following["before"]
     return steps
 
 
 def add(replay, steps):
-    fields = ("lane", "t", "action", "shaped", "terminated", "truncated")
-    array = steps_array(**{name: [step[name] for step in steps] for name in fields})
-    replay.add(array, *(np.float32([step[key] for step in steps]) for key in ("before", "after")))
+    arrays = ([step[key] for step in steps] for key in ("before", "after", "action", "restart"))
+    names = ("lane", "t", "shaped", "terminated", "truncated")
+    fields = {name: [step[name] for step in steps] for name in names}
+    replay.add(rollout(replay.setup.mode, *arrays, **fields))
 
 
 @settings(max_examples=150)
@@ -71,13 +83,14 @@ def add(replay, steps):
     stack=st.integers(1, 3),
     chunk=st.integers(1, 50),
     prioritized=st.booleans(),
+    masked=st.booleans(),
 )
 def test_samples_equal_a_brute_force_calculation(
-    episodes, mode, n, capacity, stack, chunk, prioritized
+    episodes, mode, n, capacity, stack, chunk, prioritized, masked
 ):
-    spaces = box_spaces(stack, 3, stack)
+    spaces = replace(box_spaces(stack, 3, stack), masked=masked)
     replay = make_replay(spaces, mode, prioritized, n_step=n, buffer_size=capacity, batch_size=5)
-    lanes = [history(episodes, stack, 0), history(episodes[::-1], stack, 1)]
+    lanes = [history(episodes, stack, 0, masked), history(episodes[::-1], stack, 1, masked)]
     interleaved = [step for pair in zip(*lanes, strict=True) for step in pair]
     for start in range(0, len(interleaved), chunk):
         add(replay, interleaved[start : start + chunk])
@@ -91,19 +104,29 @@ def test_samples_equal_a_brute_force_calculation(
         expected.append(set())
         for i, first in enumerate(kept):
             window = [step for step in kept[i : i + n] if step["episode"] == first["episode"]]
+            if mode == "leak":  # only a termination ends the window
+                ends = [k for k, step in enumerate(kept[i : i + n], 1) if step["terminated"]]
+                window = kept[i : i + min(ends, default=n)]
             last = window[-1]
             stops = last["terminated"] or (
-                is_timeout(last) and mode not in ("bootstrap", "fail_reward")
+                is_timeout(last) and mode in ("terminal", "zero_target", "time_aware")
             )
+            successor = (*last["after"], last["t"] + 1)
+            if is_timeout(last):
+                others = {"leak": (*last["restart"], 0), "last_value": (*last["before"], last["t"])}
+                successor = others.get(mode, successor)
             reward = sum(0.5**k * step["shaped"] for k, step in enumerate(window))
             discount = 0.0 if stops else 0.5 ** len(window)
             row = (*first["before"], first["t"], first["action"], reward, discount)
-            expected[-1].add((*row, *last["after"], last["t"] + 1))
+            expected[-1].add((*row, *successor))
 
     sampled = [set(), set()]
     for _ in range(80):
-        replay.sample(EVERY_LANE, 0.0)
-        rows = torch.cat([each.reshape(2, 5, -1).float() for each in replay.batch()[:7]], dim=2)
+        replay.sample(EVERY_LANE)
+        now, mask, *numbers, later, next_mask, _ = replay.batch()
+        columns = (now[..., :-1], mask, step_of(now), *numbers)
+        columns += (later[..., :-1], next_mask, step_of(later))
+        rows = torch.cat([x.reshape(2, 5, -1).float() for x in columns if x is not None], dim=2)
         for lane in range(2):
             sampled[lane] |= set(map(tuple, rows[lane].tolist()))
     assert sampled == expected
@@ -121,14 +144,14 @@ def test_sampling_frequencies_follow_priorities(errors, alpha):
     by_lane = np.stack([errors, errors[::-1]])
 
     def draw():
-        replay.sample(EVERY_LANE, 0.5)
-        return replay.batch().t.long().numpy() - size - 1
+        replay.setup.round = BASE.train.rounds // 2
+        replay.sample(EVERY_LANE)
+        return step_of(replay.batch().observation).long().numpy() - size - 1
 
     for _ in range(300):
         drawn = draw()
-        replay.reprioritize(
-            EVERY_LANE, torch.tensor(np.take_along_axis(-by_lane, drawn, 1)).float()
-        )
+        td_error = torch.tensor(np.take_along_axis(-by_lane, drawn, 1)).float()
+        replay.reprioritize(EVERY_LANE, {"td_error": td_error})
     drawn = np.concatenate([draw() for _ in range(20_000 // size)], axis=1)
     chances = by_lane**alpha / (by_lane**alpha).sum(axis=1, keepdims=True)
     for lane in range(2):
@@ -144,17 +167,19 @@ def test_sampling_frequencies_follow_priorities(errors, alpha):
 def test_large_frames_are_stored_once_and_short_episodes_never_see_a_stale_one():
     spaces = box_spaces(4 * 1024, 3, frame_stack=4)
     replay = make_replay(spaces, buffer_size=64, batch_size=64)
-    assert replay_capacity(replay.config, spaces) == (64, 64 + 8 + 5)
+    assert replay.frames.shape == (2, 64 + 8 + 5, 1024)
     for lane in range(2):
         steps = history([(2, ENDINGS[1])] * 100, 4, lane)
         for step in steps:
             step["before"], step["after"] = (np.repeat(step[k], 1024) for k in ("before", "after"))
         add(replay, steps)
     for _ in range(10):
-        replay.sample(EVERY_LANE, 0.0)
+        replay.sample(EVERY_LANE)
         batch = replay.batch()
-        assert torch.equal(7 * batch.next_observation[..., -1], batch.reward)
-        assert torch.equal(batch.observation[..., 0], batch.reward / 7 - 1 - batch.t)
+        assert torch.equal(7 * batch.next_observation[..., -2], batch.reward)
+        assert torch.equal(
+            batch.observation[..., 0], batch.reward / 7 - 1 - step_of(batch.observation)
+        )
 
 
 def test_streams_are_splitmix64():

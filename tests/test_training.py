@@ -23,6 +23,11 @@ from trunclab.study.cell import Cell
         "env=two_goals algo=dueling truncation_mode=time_aware train.batch_size=17 eval.every=1",
         "env=mountaincar algo=d3qn algo.hidden=[33,10] train.batch_size=50",
         "env=minatar algo=ddqn",
+        "algo=ppo train.rounds=3 train.collect=100 train.batch_size=33 algo.hidden=[33,7]",
+        "algo=ppo train.rounds=6 train.collect=episode train.envs=1 train.batch_size=16",
+        "env=pendulum algo=ppo train.rounds=2 train.collect=256 train.gamma=0.5",
+        "env=pendulum algo=sac train.rounds=70 train.n_step=3 replay=prioritized train.gamma=0.5",
+        "env=gym env.id=Taxi-v4 algo=tabular env.time_limit=10 train.rounds=40",
         "env=gym env.factory=toy_envs:GlobalRandom env.time_limit=30 train.rounds=40",
     ],
 )

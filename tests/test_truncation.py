@@ -1,29 +1,34 @@
 """The rule, and what it makes agents learn and rewards see."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+from own_tasks import Carousel
 from support import ALGORITHMS, config, toy, train
 
 import trunclab
-from trunclab.truncation import MODES, treat
+from trunclab.truncation import LAST, MODES, NEXT, RESET, treat
 
-# At a timeout: bootstraps, told termination, told timeout, learned from.
+# At a timeout: bootstraps, told termination, told timeout, learned from, successor, runs on.
 AT_A_TIMEOUT = {
-    "bootstrap": (True, False, True, True),
-    "terminal": (False, True, False, True),
-    "zero_target": (False, False, True, True),
-    "fail_reward": (True, True, False, True),
-    "time_aware": (False, False, True, True),
-    "drop": (True, False, True, False),
+    "bootstrap": (True, False, True, True, NEXT, False),
+    "terminal": (False, True, False, True, NEXT, False),
+    "zero_target": (False, False, True, True, NEXT, False),
+    "fail_reward": (True, True, False, True, NEXT, False),
+    "time_aware": (False, False, True, True, NEXT, False),
+    "drop": (True, False, True, False, NEXT, False),
+    "last_value": (True, False, True, True, LAST, False),
+    "leak": (True, False, True, True, RESET, True),
 }
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_only_a_timeout_depends_on_the_mode(mode):
     assert tuple(treat(MODES[mode], False, True)) == AT_A_TIMEOUT[mode]
-    assert tuple(treat(MODES[mode], False, False)) == (True, False, False, True)
+    assert tuple(treat(MODES[mode], False, False)) == (True, False, False, True, NEXT, True)
     for truncated in (False, True):
-        assert tuple(treat(MODES[mode], True, truncated)) == (False, True, False, True)
+        assert tuple(treat(MODES[mode], True, truncated)) == (False, True, False, True, NEXT, False)
 
 
 def endless_values(out, *overrides):
@@ -32,8 +37,13 @@ def endless_values(out, *overrides):
     return np.array([policy.q_values(0, step) for step in range(5)])
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("algo", "mode"),
+    [
+        *product(["dqn", "tabular"], MODES),
+        *product(ALGORITHMS[1:], ["bootstrap", "terminal", "time_aware"]),
+    ],
+)
 def test_endless_task_gives_the_closed_form(tmp_path, algo, mode):
     gamma, limit = 0.9, 5
     if mode == "time_aware":
@@ -45,6 +55,48 @@ def test_endless_task_gives_the_closed_form(tmp_path, algo, mode):
     quick = ("train.rounds=300", "train.target_every=10", "train.batch_size=128")
     values = endless_values(tmp_path, f"algo={algo}", f"truncation_mode={mode}", *quick)
     assert values.max(axis=1) == pytest.approx(expected, rel=0.05)
+
+
+def carousel_values(mode, gamma=0.7, trace=0.0):
+    """The fixed point of TD(trace) on `Carousel`, whose episodes visit 0, 1, 2, 0 and 1."""
+    visited = np.eye(3)[[0, 1, 2, 0, 1]]
+    successors = np.eye(3)[[1, 2, 0, 1, {"last_value": 1, "leak": 0}.get(mode, 2)]]
+    successors[4] *= mode != "terminal"
+    follows = np.eye(5, k=1) + np.eye(5, k=-4) * (mode == "leak")
+    counts = np.diag([1, 1, 1, 1, mode != "drop"])
+    traced = visited.T @ np.linalg.inv(np.eye(5) - gamma * trace * follows) @ counts
+    return np.linalg.solve(
+        traced @ (visited - gamma * successors), traced @ visited @ Carousel.pays
+    )
+
+
+def test_the_carousel_tells_four_modes_apart():
+    assert carousel_values("bootstrap")[0] == pytest.approx((1 + 0.7 * 5 + 0.49 * 20) / (1 - 0.343))
+    middle = [carousel_values(mode)[1] for mode in ("terminal", "leak", "last_value", "bootstrap")]
+    assert (np.diff(np.log(middle)) > 0.1).all()
+
+
+LEARNERS = {
+    "dqn": "train.rounds=500 train.target_every=10 train.lr=0.01 train.batch_size=128",
+    "ppo": "train.rounds=40 train.collect=100 train.envs=2 train.lr=0.01 ppo.epochs=4",
+    "sac": "train.rounds=600 train.tau=0.2 train.lr=0.01 train.batch_size=128 +env.kwargs.box=true "
+    "sac.temperature=1e-6 sac.learn_temperature=false",
+}
+
+
+@pytest.mark.parametrize(
+    ("algo", "trace"), [("dqn", 0.0), ("sac", 0.0), ("ppo", 0.0), ("ppo", 0.8)]
+)
+@pytest.mark.parametrize("mode", ["bootstrap", "terminal", "last_value", "leak", "drop"])
+def test_every_family_learns_each_modes_closed_form(tmp_path, algo, trace, mode):
+    settings = config(
+        "env=gym", "env.factory=own_tasks:Carousel", "env.time_limit=5", "train.gamma=0.7",
+        "train.lr_decay=1", "algo.hidden=[16]", "seeds=1", *LEARNERS[algo].split(),
+        *[f"ppo.gae_lambda={trace}"] * (algo == "ppo"), algo=algo, truncation_mode=mode,
+    )  # fmt: skip
+    policy = trunclab.load_policy(train(tmp_path, settings)[0])
+    values = [policy.value(state) for state in range(3)]
+    assert values == pytest.approx(carousel_values(mode, trace=trace), rel=0.05)
 
 
 @pytest.mark.parametrize("extra", ["train.n_step=8", "replay=prioritized", "train.tau=0.5"])

@@ -1,4 +1,4 @@
-"""What should a Q-learning agent learn when a time limit cuts its episode short?"""
+"""What should an agent learn when a time limit cuts its episode short?"""
 
 from importlib import import_module
 from typing import Any
@@ -7,14 +7,17 @@ from trunclab import imports  # noqa: F401
 
 # Imported on first use, so that a report needs no torch and `--help` answers at once.
 _HOMES = {
+    "Agent": "trunclab.parts",
     "Config": "trunclab.config",
+    "Mode": "trunclab.truncation",
     "TrunclabError": "trunclab.errors",
     "check": "trunclab.audit.summary",
     "load_config": "trunclab.presets",
-    "load_policy": "trunclab.agent.policy",
+    "load_policy": "trunclab.run.policy",
     "load_study": "trunclab.results.load",
     "load_table": "trunclab.results.load",
     "make_config": "trunclab.presets",
+    "replayable": "trunclab.fast.trust",
     "train": "trunclab.study.study",
 }
 __all__ = list(_HOMES)

@@ -1,5 +1,7 @@
 """The error that commands show without a traceback, and words for other errors."""
 
+import traceback
+
 NOT_A_RUN = "{} is not a run; name a folder like <out>/<cell>/seed_0"
 # The extra that installs each optional module.
 EXTRAS = {
@@ -16,6 +18,18 @@ EXTRAS = {
 
 class TrunclabError(Exception):
     """Something the user can put right. The message names the cause and what to do."""
+
+
+class Abandoned(BaseException):
+    """A stop could not wait for the end of a long round or evaluation."""
+
+
+def where(error: BaseException) -> str:
+    """The innermost line of it that is neither ours nor torch's, in brackets."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not frame.f_globals.get("__name__", "").startswith(("trunclab.", "torch.")):
+            return f" ({frame.f_code.co_filename}, line {line})"
+    return ""
 
 
 def explain(error: BaseException) -> str:

@@ -10,11 +10,13 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from trunclab.agent.policy import Policy, load_policy
+from trunclab.algorithms import find_plugins
 from trunclab.envs.make import opened
+from trunclab.envs.wrappers import action_mask
 from trunclab.errors import TrunclabError, explain
 from trunclab.presets import load_config
 from trunclab.results.files import atomic
+from trunclab.run.policy import Policy, load_policy
 
 SMALLEST_SIDE = 240  # pixels; MinAtar draws 10
 MOST_GIF_PIXELS = 2 * 10**9  # a GIF's frames are all held in memory
@@ -25,15 +27,18 @@ def record(run_dir: Path, output: Path, episodes: int, seed: int, steps: int) ->
     write = {".gif": _write_gif, ".mp4": _write_video}.get(output.suffix.lower())
     if write is None:
         raise TrunclabError(f"{output} must end in .gif or .mp4")
-    policy, settings = load_policy(run_dir), load_config(run_dir).env
-    with opened(settings) as env:
+    config = load_config(run_dir)
+    code: Any = find_plugins(config)
+    policy = load_policy(run_dir, agent=code["agent"], network=code.get("network"))
+    settings, run_seed = config.env, config.seeds[0]  # the seed fixes what a constructor draws
+    with opened(settings, run_seed) as env:
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             raise TrunclabError(
                 f"{settings.name} cannot draw itself; give it a render() and the render_mode "
                 '"rgb_array", listed in metadata["render_modes"]'
             )
     returns: list[float] = []
-    with opened(settings, render_mode="rgb_array") as env, atomic(output) as file:
+    with opened(settings, run_seed, render_mode="rgb_array") as env, atomic(output) as file:
         frames = islice(_frames(env, policy, range(seed, seed + episodes), returns), steps + 1)
         try:
             write(file, frames, env.metadata.get("render_fps") or 15)
@@ -46,11 +51,13 @@ def _frames(
     env: gym.Env, policy: Policy, seeds: range, returns: list[float]
 ) -> Iterator[Image.Image]:
     for seed in seeds:
-        observation, _ = env.reset(seed=seed)
+        observation, info = env.reset(seed=seed)
         returns.append(0.0)
         yield _picture(env.render())
         for step in count():
-            observation, reward, terminated, truncated, _ = env.step(policy.act(observation, step))
+            mask = action_mask(env, info) if policy.agent.setup.spaces.masked else None
+            action = policy.act(observation, step, mask)
+            observation, reward, terminated, truncated, info = env.step(action)
             returns[-1] += float(np.asarray(reward).item())
             yield _picture(env.render())
             if terminated or truncated:

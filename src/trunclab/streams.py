@@ -7,6 +7,7 @@ whether the run was interrupted.
 
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -19,12 +20,41 @@ class Stream(IntEnum):
     EXPLORATION = 2
     REPLAY = 3
     EVALUATION = 4
+    NOISE = 5
+    EVALUATION_ACTIONS = 6
+    GLOBALS = 7
 
 
 def stream_keys(seeds: Iterable[int], stream: Stream) -> NDArray[np.uint64]:
     return np.concatenate(
         [np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64) for seed in seeds]
     )
+
+
+class Draws:
+    """One stream of every seed. Each call takes one position, and gives [seeds, *shape] numbers."""
+
+    def __init__(self, seeds: Iterable[int], stream: Stream) -> None:
+        self.keys = stream_keys(seeds, stream)
+        self.position = 0
+
+    def seek(self, stretch: int) -> None:
+        """Go to a stretch of the stream that is the same however much earlier ones were used."""
+        self.position = stretch << 32
+
+    def take(self) -> int:
+        self.position += 1
+        return self.position - 1
+
+    def uniform(self, *shape: int) -> NDArray[np.float32]:
+        return self.fill(np.empty((len(self.keys), *shape), np.float32), normal=False)
+
+    def normal(self, *shape: int) -> NDArray[np.float32]:
+        return self.fill(np.empty((len(self.keys), *shape), np.float32), normal=True)
+
+    def fill(self, out: NDArray[np.float32], normal: bool) -> NDArray[np.float32]:
+        _fill(self.keys, self.take(), normal, out.reshape(len(out), -1))
+        return out
 
 
 @njit(cache=True, inline="always")
@@ -39,3 +69,19 @@ def bits(key: np.uint64, position: int) -> np.uint64:
 def uniform(key: np.uint64, position: int) -> float:
     """A number in [0, 1)."""
     return float(bits(key, position) >> np.uint64(11)) / 2.0**53
+
+
+@njit(cache=True)
+def _fill(keys: NDArray[np.uint64], position: int, normal: bool, out: NDArray[Any]) -> None:
+    step, last = np.float32(2.0**-23), out.shape[1] - 1
+    for lane in range(len(keys)):
+        key = bits(keys[lane], position)
+        for i in range(0, last + 1, 2):  # 64 bits make two numbers, strictly between 0 and 1
+            both = bits(key, i)
+            a = (np.float32(both >> np.uint64(41)) + np.float32(0.5)) * step
+            b = (np.float32(both & np.uint64(2**23 - 1)) + np.float32(0.5)) * step
+            if normal:  # Box and Muller's transform
+                radius, angle = np.sqrt(np.float32(-2) * np.log(a)), np.float32(2 * np.pi) * b
+                a, b = radius * np.cos(angle), radius * np.sin(angle)
+            out[lane, min(i + 1, last)] = b
+            out[lane, i] = a

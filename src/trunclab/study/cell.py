@@ -12,11 +12,11 @@ from typing import Any
 
 import yaml
 
-from trunclab.architecture import Architecture
 from trunclab.config import Config
 from trunclab.envs.describe import settled
 from trunclab.errors import TrunclabError
 from trunclab.results import files
+from trunclab.spaces import Spaces
 from trunclab.study.provenance import Fingerprints, fingerprints, refresh
 from trunclab.study.reach import LIBRARIES
 
@@ -24,7 +24,8 @@ from trunclab.study.reach import LIBRARIES
 @dataclass(frozen=True)
 class Cell:
     config: Config  # with the time limit that is in force
-    architecture: Architecture
+    spaces: Spaces
+    bytes_per_seed: int
     threshold: float | None
     source: Fingerprints
 
@@ -34,7 +35,9 @@ class Cell:
         refresh(config)
         config, task = settled(config)
         source = fingerprints(config, task.modules)
-        return cls(config, Architecture.of(config, task.spaces), task.threshold, source)
+        from trunclab.run.train import check  # late, as it imports torch
+
+        return cls(config, task.spaces, check(config, task.spaces), task.threshold, source)
 
     @cached_property
     def name(self) -> str:

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 
 import psutil
 
+from trunclab.errors import Abandoned
 from trunclab.results.files import naming
 
 POLL_SECONDS = 0.25
@@ -34,10 +35,6 @@ def stop_file(out: Path) -> Path:
 def trace_file(out: Path, job: str) -> Path:
     """Where a job's process was when it crashed, or was ended for hanging."""
     return live_folder(out) / f"{job}.trace"
-
-
-class Abandoned(BaseException):
-    """A stop could not wait for the end of a long round or evaluation."""
 
 
 class Control:

@@ -4,24 +4,23 @@ import gc
 import math
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 
-from trunclab.errors import TrunclabError, explain
+from trunclab.errors import Abandoned, TrunclabError, explain
 from trunclab.results.files import naming, run_folder
 from trunclab.study.cell import Cell, Run
-from trunclab.study.control import POLL_SECONDS, Abandoned, Control
+from trunclab.study.control import POLL_SECONDS, Control
 from trunclab.study.plan import Job, split, stack_size
 from trunclab.study.provenance import SourceChanged, require_same
 
 
 def prepare() -> None:
     """Import what jobs need, so that the workers forked from this process need not."""
-    import trunclab.training.loop  # noqa: F401
+    import trunclab.run.train  # noqa: F401
 
 
 def attempt(
@@ -66,19 +65,12 @@ def _run(job: Job, out: Path, control: Control) -> None:
 
 def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
     # Imported here: torch takes seconds, which a command that trains nothing should not pay.
-    from trunclab.training.loop import train_stack
-    from trunclab.training.stack import Stack
+    from trunclab.run.train import train_runs
 
     try:
         for run in runs:
             run.begin()
-        with _numerical_settings():
-            stack = Stack(cell, runs, control)
-            with closing(stack.player.envs):
-                with suppress(Abandoned):
-                    stack.evaluate_if_due()  # a stop may have cut an evaluation short
-                    train_stack(stack, control)
-                stack.store()
+        train_runs(cell.config, cell.spaces, runs, control)
     except (Exception, SystemExit) as error:
         for run in runs:
             if run.record.get("status") == "running":
@@ -98,23 +90,3 @@ def _locked(cell: Cell, out: Path, seeds: Sequence[int], control: Control) -> It
                     locks.enter_context(lock.acquire(timeout=POLL_SECONDS))
                 control.abandon_if_overdue()
         yield
-
-
-@contextmanager
-def _numerical_settings() -> Iterator[None]:
-    """Jobs fill the cores. One thread also makes results independent of how many there are."""
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    # Adam's moments of unused weights decay below 1e-38, where processors slow down severalfold.
-    torch.set_flush_denormal(True)
-    try:
-        with (
-            np.errstate(over="ignore", invalid="ignore"),  # divergence is reported by name
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        ):
-            yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import psutil
 
-from trunclab.capacity import bytes_per_seed
 from trunclab.errors import TrunclabError
 from trunclab.study.cell import Cell
 
@@ -67,7 +66,7 @@ def stack_size(cell: Cell, workers: int) -> int:
     """How many seeds each of `workers` processes can train at once."""
     fit = _seeds_that_fit(cell, workers)
     if fit < 1:
-        needed = bytes_per_seed(cell.config, cell.architecture) + PROCESS_BYTES
+        needed = cell.bytes_per_seed + PROCESS_BYTES
         raise TrunclabError(
             f"one seed needs about {needed / 2**30:.1f} GiB of memory, and "
             f"{_free_bytes(cell.config.device) / 2**30:.1f} GiB are free; lower train.buffer_size, "
@@ -78,7 +77,7 @@ def stack_size(cell: Cell, workers: int) -> int:
 
 def _seeds_that_fit(cell: Cell, workers: int) -> int:
     share = _free_bytes(cell.config.device) // workers - PROCESS_BYTES
-    return share // bytes_per_seed(cell.config, cell.architecture)
+    return share // cell.bytes_per_seed
 
 
 def _free_bytes(device: str) -> int:

@@ -1,1 +1,0 @@
-"""Networks, replay, the TD target and the update. Seeds are the first axis of every tensor."""

@@ -1,0 +1,170 @@
+"""One step of learning: gradient, clipping and optimiser, each for every seed apart."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from trunclab.errors import TrunclabError
+from trunclab.fast import optimize
+from trunclab.parts.repeat import Repeated
+from trunclab.parts.setup import Setup, State, Stored
+
+Lanes = NDArray[np.bool_]
+# A loss for each sample or for each seed; or that as "loss", beside more to log.
+Objective = Callable[[Any], Tensor | dict[str, Tensor]]
+NOT_LOGGED = ("td_error",)
+
+
+class Update(Stored):
+    """Lowers `objective(batch())` by changing `network`. The loss is logged as `name`."""
+
+    def __init__(
+        self, setup: Setup, network: nn.Module, batch: Callable[[], Any], objective: Objective,
+        name: str = "loss", adam_eps: float = 1e-8,
+    ) -> None:  # fmt: skip
+        self.setup, self.network, self.name = setup, network.to(setup.config.device), name
+        self._batch, self._objective = batch, objective
+        train, seeds = setup.config.train, len(setup.seeds)
+
+        # A row for each seed, holding all of its parameters.
+        self.weights = _gather_parameters(network, seeds)
+        self.gradients = torch.zeros_like(self.weights)
+        self.counts = np.zeros(seeds, np.int64)
+        self._moments = self.weights.new_zeros(2 * (train.optimizer == "adam"), *self.weights.shape)
+        self._step = (
+            optimize.adam(self.weights, self.gradients, *self._moments, self.counts, adam_eps)
+            if train.optimizer == "adam"
+            else optimize.sgd(self.weights, self.gradients)
+        )
+        parameters = list(network.parameters())
+        slots = zip(parameters, _slots(self.gradients, parameters), strict=True)
+        self._trained = {each: slot for each, slot in slots if each.requires_grad}
+        self._buffers = [each for each in network.buffers() if each.shape[:1] == (seeds,)]
+
+        self._sums: dict[str, Tensor] = {}
+        self._calls, self._counts_before = 0, self.counts.copy()
+        self._backward = Repeated(self._compute_gradients, setup.learns_fast, setup.obstacles)
+        # Weights, target, two gradients, two moments, a checkpoint's copy; three passes, one back.
+        widths = sum(each.shape[-1] for each in parameters) + 3 * setup.features.width
+        self.bytes_per_seed = 4 * (10 * self.weights.shape[1] + 6 * train.batch_size * widths)
+        setup.parts.append(self)
+
+    def __call__(self, learning: Lanes) -> dict[str, Tensor]:
+        """Change the `learning` seeds. Returns the objective's results, until the next call."""
+        self.setup.heartbeat()
+        resting = [(each, each[~learning].clone()) for each in self._buffers]
+        results = self._backward(learning)
+        for buffer, rows in resting:
+            buffer[~learning] = rows
+        self._calls += 1
+        self.counts += learning
+        train = self.setup.config.train
+        self._step(learning, train.lr * (1 - train.lr_decay * self.setup.progress))
+        return results
+
+    def take_means(self) -> tuple[Lanes, dict[str, NDArray[np.float32]]]:
+        """The seeds that learned since this was last asked, and the mean of each logged result."""
+        learned, means = self.counts > self._counts_before, {}
+        for name, sums in self._sums.items() if self._calls else ():
+            means[name] = sums.cpu().numpy().sum(axis=1) / (sums.shape[1] * self._calls)
+            sums.zero_()
+        self._calls, self._counts_before[:] = 0, self.counts
+        return learned, means
+
+    def state(self, lane: int) -> State:
+        return {"moments": self._moments[:, lane].cpu().numpy(), "count": self.counts[lane]}
+
+    def restore(self, lane: int, state: State) -> None:
+        self._moments[:, lane] = torch.from_numpy(state["moments"])
+        self.counts[lane] = self._counts_before[lane] = state["count"]
+
+    def _compute_gradients(self) -> dict[str, Tensor]:
+        batch = self._batch()
+        given = self._objective(batch)
+        results = self._checked(given if isinstance(given, dict) else {"loss": given})
+        loss = results["loss"]
+        # Seeds share no parameter, so the gradient of the weighted sum is each seed's own gradient.
+        weight = batch.weight if loss.ndim == 2 else torch.ones_like(loss)
+        gradients = torch.autograd.grad(loss, list(self._trained), weight, materialize_grads=True)
+        for slot, gradient in zip(self._trained.values(), gradients, strict=True):
+            slot.copy_(gradient)
+        if (most := self.setup.config.train.grad_clip) is not None:
+            norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
+            self.gradients *= (most / (norm + 1e-6)).clamp(max=1.0)
+
+        results = {self.name if key == "loss" else key: x.detach() for key, x in results.items()}
+        for name, values in results.items():
+            if name not in NOT_LOGGED:
+                values = values.reshape(len(values), -1)
+                if name not in self._sums:  # from NumPy, or a tape would zero it at every replay
+                    zeros = torch.from_numpy(np.zeros(values.shape, np.float32))
+                    self._sums[name] = zeros.to(values.device)
+                self._sums[name].add_(values)
+        return results
+
+    def _checked(self, results: dict[str, Any]) -> dict[str, Tensor]:
+        for name in ("loss", *results):
+            shape = getattr(results.get(name), "shape", ())
+            is_tensor = isinstance(results.get(name), Tensor)
+            if not is_tensor or shape[:1] != self.counts.shape or (name == "loss" and shape[2:]):
+                raise TrunclabError(
+                    f"an objective's {name} must be a tensor [seeds, batch] or [seeds], and it has "
+                    f"shape {list(shape)}; a sum or mean over the first axis mixes seeds"
+                )
+        return results
+
+
+class Target(nn.Module):
+    """A copy of an update's network that follows it every `train.target_every` updates."""
+
+    def __init__(self, update: Update) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(update.network).requires_grad_(False).eval()
+        self._update = update
+        weights = _gather_parameters(self.network, len(update.counts))
+        self._follow = optimize.follow(weights, update.weights)
+        self._has_buffers = any(True for _ in self.network.buffers())
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self.network(*inputs)
+
+    def follow(self, learning: Lanes) -> None:
+        train = self._update.setup.config.train
+        due = learning & (self._update.counts % train.target_every == 0)
+        self._follow(due, train.tau)
+        if self._has_buffers and due.any():
+            for own, new in zip(self.buffers(), self._update.network.buffers(), strict=True):
+                lanes = due if own.shape[:1] == due.shape else ...
+                own[lanes] = new.detach()[lanes]
+
+
+def _gather_parameters(network: nn.Module, seeds: int) -> Tensor:
+    """Move the parameters into one [seeds, size] tensor, of which they become views."""
+    for name, parameter in network.named_parameters():
+        if parameter.shape[:1] != (seeds,):
+            raise TrunclabError(
+                f"the parameter {name} has no axis of seeds, so it would mix seeds; use the "
+                "stacked layers in trunclab.parts, or seeds.parameter(...)"
+            )
+    parameters = list(network.parameters())
+    rows = parameters[0].new_zeros(seeds, sum(map(_padded_size, parameters)))
+    for slot, parameter in zip(_slots(rows, parameters), parameters, strict=True):
+        parameter.data = slot.copy_(parameter.data)
+    return rows
+
+
+def _slots(rows: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    pieces = rows.split([_padded_size(parameter) for parameter in parameters], dim=1)
+    return [
+        piece[:, : parameter.shape[1:].numel()].view(parameter.shape)
+        for piece, parameter in zip(pieces, parameters, strict=True)
+    ]
+
+
+def _padded_size(parameter: Tensor) -> int:
+    return optimize.aligned(parameter.shape[1:].numel())

@@ -1,0 +1,1 @@
+"""Training some seeds of one cell, with any algorithm."""

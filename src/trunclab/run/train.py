@@ -1,0 +1,104 @@
+"""What a study calls: check that a cell's agent can work, and train some of its seeds."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
+
+from trunclab.algorithms import build, find_plugins
+from trunclab.config import Config
+from trunclab.errors import Abandoned, TrunclabError, explain, where
+from trunclab.parts import Replay, Setup
+from trunclab.parts.setup import Plugins
+from trunclab.results.files import DamagedFile
+from trunclab.run import checkpoint
+from trunclab.run.protocols import Control, Run
+from trunclab.run.stack import Stack
+from trunclab.run.surroundings import GlobalGenerators, counting_afresh, numerical_settings
+from trunclab.run.trial import Verdict, judge, without_a_trace
+from trunclab.spaces import Spaces
+
+logger = logging.getLogger("trunclab")
+
+
+def check(config: Config, spaces: Spaces) -> int:
+    """Raise what would go wrong later, and say why code will be slow. Returns a seed's bytes."""
+    config, plugins = replace(config, seeds=(0,), device="cpu"), find_plugins(config)
+    setup = Setup(config, spaces, plugins, config.mode, trains=False)
+    try:
+        with numerical_settings(config), without_a_trace(setup.code):
+            agent = build(setup)
+        weights = sum(each.nbytes for each in agent.network.state_dict().values())
+    except TrunclabError:
+        raise
+    except Exception as error:
+        raise TrunclabError(
+            f"{config.algo.name} cannot be built: {explain(error)}{where(error)}"
+        ) from error
+    for key in (key for key in config.algo.kwargs if f"kwargs.{key}" not in setup.used):
+        raise TrunclabError(
+            f"algo.kwargs.{key}: no agent, network, objective or loss of yours takes that argument"
+        )
+    if (config.replay.prioritized or config.train.n_step > 1) and not setup.parts_of(Replay):
+        raise TrunclabError(
+            f"{config.algo.name} has no replay, so it takes neither replay=prioritized nor "
+            "train.n_step"
+        )
+    for remark in judge(config, spaces, plugins).remarks:
+        _say_once(remark)
+    return weights + sum(part.bytes_per_seed for part in setup.parts)
+
+
+def train_runs(config: Config, spaces: Spaces, runs: Sequence[Run], control: Control) -> None:
+    """Train or continue `runs`, and store them however far they get."""
+    plugins = find_plugins(config)
+    verdict = judge(replace(config, device="cpu"), spaces, plugins)
+    stacks = defaultdict(list)
+    for run in runs:
+        stacks[_saved_round(run), run.seed if verdict.one_at_a_time else None].append(run)
+    control.fraction_done = 0.0
+    for own in stacks.values():
+        stacked = replace(config, seeds=tuple(run.seed for run in own))
+        if not control.stopping:
+            _train_stack(stacked, spaces, plugins, verdict, own, control, len(own) / len(runs))
+
+
+def _train_stack(
+    config: Config, spaces: Spaces, plugins: Plugins, verdict: Verdict, runs: Sequence[Run],
+    control: Control, share: float,
+) -> None:  # fmt: skip
+    setup = Setup(config, spaces, plugins, config.mode)
+    setup.acts_fast, setup.learns_fast = verdict.acts_fast, verdict.learns_fast
+    generators, rounds = GlobalGenerators(config), config.train.rounds
+    with numerical_settings(config), counting_afresh(setup.code):
+        generators.seed(-1)
+        stack = Stack(setup, runs, control)
+        with closing(stack.player.envs):
+            with suppress(Abandoned):
+                stack.restore()
+                stack.evaluate_if_due()  # a stop may have cut an evaluation short
+                while stack.done < rounds and stack.healthy.any() and not control.stopping:
+                    if not verdict.is_ours:
+                        generators.seed(stack.done)
+                    stack.play_round()
+                    control.fraction_done += share / (rounds - stack.first_round)
+            stack.store()
+
+
+def _saved_round(run: Run) -> int:
+    try:
+        saved = checkpoint.read_checkpoint(run.folder)
+        if "learner" not in saved:
+            return int(saved["stack"]["marks"]["rounds"]) if saved else 0
+        logger.warning("%s has a checkpoint of trunclab 0.1; this run starts again", run.folder)
+    except DamagedFile as error:
+        logger.warning("%s; this run starts again", error)
+    checkpoint.remove_checkpoint(run.folder)
+    return 0
+
+
+@cache
+def _say_once(remark: str) -> None:
+    logger.warning("Note: %s", remark)

@@ -1,1 +1,0 @@
-"""The training loop, and the jobs and studies around it."""
