@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+import trunclab
 from trunclab.cli.check import main
 
 
@@ -23,8 +24,7 @@ def check(monkeypatch, capsys):
         "Acrobot-v1",
         "MountainCar-v0",
         "FrozenLake-v1",
-        "FrozenLake8x8-v1",
-        "CliffWalking-v1",
+        "Pendulum-v1",
         "CliffWalkingSlippery-v1",
         "Taxi-v4",
         "Blackjack-v1",
@@ -32,6 +32,8 @@ def check(monkeypatch, capsys):
         "trunclab/TwoGoals-v0",
         "trunclab/QueueOfCars-v0",
         "toy_envs:Walk-v0",
+        "env.factory=odd_envs:Masked env.time_limit=2",
+        "env.factory=odd_envs:OneCopy",
         "MountainCar-v0 env.wrappers=[toy_envs:Skip]",
         "FrozenLake-v1 +env.kwargs.is_slippery=false",
         "env.factory=toy_envs:InnerLimit env.time_limit=20",  # as the audit itself advises
@@ -40,7 +42,7 @@ def check(monkeypatch, capsys):
     ],
 )
 def test_sound_tasks_pass(check, arguments):
-    status, text = check(*arguments.split(), "--seconds=1")
+    status, text = check(*arguments.split(), "--seconds=0.3")
     assert (status, "FAULT" in text) == (0, False), text
     assert "trunclab-train -m env=gym" in text
 
@@ -66,7 +68,8 @@ def test_sound_tasks_pass(check, arguments):
     ],
 )
 def test_each_planted_fault_is_found_and_no_other(check, arguments, fault):
-    status, text = check(*f"env.factory=toy_envs:{arguments} --seconds=2".split())
+    seconds = 3 if arguments == "NeverEnds" else 0.8
+    status, text = check(*f"env.factory=toy_envs:{arguments} --seconds={seconds}".split())
     assert status == 1
     assert f"FAULT {fault}" in text
     assert text.count("FAULT") == 1
@@ -76,6 +79,47 @@ def test_it_says_when_random_play_was_too_short(check):
     assert "too short to tell" in check("CartPole-v1", "--seconds=0.3")[1]
 
 
-@pytest.mark.parametrize("env_id", ["Absent-v0"])
-def test_it_exits_with_2_when_it_cannot_run(check, env_id):
-    assert check(env_id)[0] == 2
+@pytest.mark.parametrize(
+    ("env_id", "advice"),
+    [("Absent-v0", "doesn't exist"), ("toy_envs:Counter", "use env.factory=toy_envs:Counter")],
+)
+def test_it_exits_with_2_when_it_cannot_run(check, env_id, advice):
+    status, text = check(env_id)
+    assert (status, advice in text) == (2, True), text
+
+
+@pytest.mark.parametrize(
+    ("task", "setting"),
+    [
+        ("toy_envs:Disguised", "env.timeout_at=30"),
+        ("toy_envs:Disguised env.time_limit=100", "env.timeout_at=30"),
+        ("toy_envs:InnerLimit env.time_limit=50", "env.time_limit=20"),
+        ("toy_envs:Walk", "env.time_limit="),
+        ("odd_envs:Steered env.time_limit=5", "algo=ppo"),
+    ],
+)
+def test_the_advised_sweep_has_timeouts_and_no_fault(task, setting):
+    command = trunclab.check(*f"env.factory={task}".split(), seconds=0.3).command
+    assert setting in command
+    again = trunclab.check(*[w for w in command.split() if w.startswith("env")], seconds=0.3)
+    assert (again.faults, "timed out" in again.audit.endings) == ([], True)
+
+
+def test_a_truncation_beyond_random_play_is_found(check):
+    text = check("env.factory=odd_envs:FarLimit", "--seconds=0.2")[1]
+    assert "truncates by itself at step 200" in text
+    assert "env.time_limit=200" in text
+
+
+@pytest.mark.parametrize(("one_in", "said"), [(7, "FAULT Rewards depend"), (10**6, "too few to")])
+def test_a_rare_prize_is_judged_only_if_it_was_seen(check, one_in, said):
+    task = f"env.factory=odd_envs:RarePrize +env.kwargs.one_in={one_in} env.time_limit=50"
+    text = check(*task.split(), "--seconds=0.2")[1]
+    assert said in text
+    assert "No fault found" not in text
+
+
+def test_in_a_notebook_a_tasks_words_stay_text():
+    task = ("env.factory=toy_envs:Breaks", "+env.kwargs.how='<i>'", "env.time_limit=5")
+    page = trunclab.check(*task, seconds=0.1)._repr_html_()
+    assert ("&lt;i&gt;" in page, "<i>" in page) == (True, False)

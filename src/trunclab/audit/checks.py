@@ -156,7 +156,8 @@ def _own_truncation(
     truncated = [each for each in episodes if each.truncated]
     step, how = None, ""
     with opened(replace(settings, time_limit="none", timeout_at=None)) as env:
-        again = (replay(env, spaces, each.seed, each.actions) for each in truncated[:10])
+        unmasked = replace(spaces, masked=False)  # a final state may allow nothing
+        again = (replay(env, unmasked, each.seed, each.actions) for each in truncated[:10])
         cuts = [each.length for each in again if each.truncated and not each.terminated]
         if len(set(cuts)) == 1 and cuts[0] == max(each.length for each in episodes):
             step = cuts[0]

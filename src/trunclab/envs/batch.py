@@ -4,6 +4,7 @@ import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Sequence
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -88,18 +89,20 @@ class GymBatch(EnvBatch):
         self._lanes: dict[int, _Lane] = {}  # opened at their first reset
         self._outer = Globals(0)
         self._rows = list(self.next_observation)
-        self._choices = (
-            [] if spaces.is_continuous else [*map(spaces.env_action, range(spaces.actions))]
-        )
+        self._box = spaces.is_continuous
+        self._choices = [] if self._box else [*map(spaces.env_action, range(spaces.actions))]
+        # Memory views, because one element costs several times as much through NumPy.
+        self._playing, self._actions = self.playing.data, self.actions.data
+        self._row_bytes = [row.data for row in self._rows]
         self._reward, self._terminated, self._truncated = (
-            self.steps[field] for field in ("reward", "terminated", "truncated")
+            self.steps[field].data for field in ("reward", "terminated", "truncated")
         )
 
     def reset(self, lane: int, seed: int) -> None:
-        self._each(self._reset, [lane], {lane: seed})
+        self._each(self._reset, [lane], seed)
 
     def step(self) -> None:
-        self._step_lanes(self.playing.nonzero()[0].tolist())
+        self._step_lanes([*compress(count(), self._playing)])
 
     def state(self, lane: int) -> State:
         history = self._lanes[lane].history if lane in self._lanes else _History()
@@ -123,13 +126,13 @@ class GymBatch(EnvBatch):
         if lane in self._lanes:
             close(self._lanes.pop(lane).env)
 
-    def _each(self, call: Callable[[int, Any], None], lanes: list[int], arguments: Any) -> None:
+    def _each(self, call: Callable[[int, Any], None], lanes: list[int], argument: Any) -> None:
         """Keep one lane's broken environment from stopping the others."""
         self._outer.save()
         try:
             for lane in lanes:
                 try:
-                    call(lane, arguments[lane])
+                    call(lane, argument)
                 except (Exception, SystemExit) as error:
                     self.fail(lane, f"{self.name} failed: {explain(error)}{_where(error)}")
         finally:
@@ -153,31 +156,27 @@ class GymBatch(EnvBatch):
         history.checksums.append(zlib.crc32(row.data))
 
     def _step_lanes(self, lanes: list[int]) -> None:
-        self._numbers = self.actions.tolist()
-        if self.spaces.is_continuous:
-            self._each(self._step, lanes, self.spaces.env_action(self.actions))
-            return
-        choices = {lane: self._choices[int(self._numbers[lane][0])] for lane in lanes}
-        if self.spaces.action_shape:  # an environment may change an array in place
-            choices = {lane: choice.copy() for lane, choice in choices.items()}
-        self._each(self._step, lanes, choices)
+        self._numbers: Any = self._actions.tolist()
+        self._each(self._step, lanes, self.spaces.env_action(self.actions) if self._box else None)
 
-    def _step(self, lane: int, action: Any) -> None:
-        own, row, spaces = self._lanes[lane], self._rows[lane], self.spaces
+    def _step(self, lane: int, box_actions: Any) -> None:
+        own, spaces, numbers = self._lanes[lane], self.spaces, self._numbers[lane]
+        if self._box:
+            action = box_actions[lane, ...]
+        elif type(action := self._choices[int(numbers[0])]) is not int:
+            action = action.copy()  # an environment may change it in place
         own.globals.load()
         observation, reward, terminated, truncated, info = own.env.step(action)
         mask = action_mask(own.env, info) if spaces.masked else None
         own.globals.save()
-        if type(reward) is not float:
-            reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-        self._reward[lane] = reward
+        self._reward[lane] = reward = float(reward.item() if type(reward) is np.ndarray else reward)
         self._terminated[lane] = terminated = bool(terminated)
         self._truncated[lane] = truncated = bool(truncated)
-        spaces.encode(observation, row, mask, terminated or truncated)
+        spaces.encode(observation, self._rows[lane], mask, terminated or truncated)
         history = own.history
-        history.actions.fromlist(self._numbers[lane])
-        checksums = history.checksums
-        checksums[-1] = hash((checksums[-1], zlib.crc32(row), reward, terminated, truncated))  # type: ignore[arg-type]
+        history.actions.fromlist(numbers)
+        checksums, seen = history.checksums, zlib.crc32(self._row_bytes[lane])
+        checksums[-1] = hash((checksums[-1], seen, reward, terminated, truncated))
 
     def _replays(self, lane: int, state: State) -> bool:
         episodes = np.split(state["actions"], state["starts"][1:])

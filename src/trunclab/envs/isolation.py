@@ -31,7 +31,7 @@ class Globals:
     def __init__(self, seed: int) -> None:
         python: Any = random.Random(seed)
         self._numpy: Any = np.random.MT19937(seed)
-        self._python, self._gauss = bytes(_memory(python)), python.gauss_next
+        self._python, self._gauss = memoryview(bytearray(_memory(python))), python.gauss_next
 
     def load(self) -> None:
         set_bit_generator(self._numpy)
@@ -39,7 +39,7 @@ class Globals:
 
     def save(self) -> None:
         self._numpy = get_bit_generator()
-        self._python, self._gauss = _PYTHON_STATE.tobytes(), _PYTHON.gauss_next
+        self._python[:], self._gauss = _PYTHON_STATE, _PYTHON.gauss_next
 
 
 @contextmanager
