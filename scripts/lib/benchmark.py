@@ -1,7 +1,8 @@
-"""Time whole processes, trunclab and Stable-Baselines3 in turn, and print Markdown tables."""
+"""Time whole processes, trunclab and other programs in turn, and print Markdown tables."""
 
 import argparse
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -14,8 +15,27 @@ from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from trunclab.presets import make_config
+
 GRID = "algo=dqn,ddqn,dueling,d3qn truncation=on,off"
 PER_STEP = "experiment=per_step train.rounds=3000 train.epsilon.rounds=750"
+PPO, SAC = (f"env=pendulum algo={name} seeds=20" for name in ("ppo", "sac"))
+IN_GYMNASIUM = "+env.kwargs.g=10.0"  # the default, but a task with arguments has no compiled twin
+# One cell's settings, what trunclab sweeps over, and the peers.
+AGAINST_PEERS = {
+    "jax_grid": ("", GRID, ["jax_dqn"]),
+    "ppo": (PPO, "truncation=on,off", ["jax_ppo", "Stable-Baselines3"]),
+    "sac": (SAC, "", ["rejax", "Stable-Baselines3"]),
+    "ppo_gym": (f"{PPO} {IN_GYMNASIUM}", "", ["RLtools", "stepping"]),
+    "sac_gym": (f"{SAC} {IN_GYMNASIUM}", "", ["RLtools"]),
+    "sac_large": (
+        "env=pendulum algo=sac seeds=10 algo.hidden=[256,256] train.batch_size=256 "
+        "train.rounds=3000",
+        "",
+        ["SBX"],
+    ),
+    "hopper": ("env=hopper algo=ppo seeds=10 train.rounds=20", "", ["stepping"]),
+}
 # The shared settings, then what only trunclab is given.
 AGAINST_BASELINE = {
     "grid": ("", GRID),
@@ -41,6 +61,7 @@ FEATURES = {
     "n-step": "train.n_step=5",
     "prioritized": "replay=prioritized",
     "soft target": "train.tau=0.05 train.target_every=1",
+    "own loss": "train.loss=scripts.lib.own_loss:squared",
 }
 SCALES = {"20 seeds": "", "200 seeds": "seeds=200", "10 x rounds": "train.rounds=5000"}
 
@@ -52,9 +73,14 @@ class Cost(NamedTuple):
     runs: float = 1
     env_steps: float = 0  # a run
     updates: float = 0
+    training: float = 0  # core-seconds a run, without starting and compiling
 
 
 def timed(*command: str | Path, status: int = 0) -> Cost:
+    return output_and_cost(*command, status=status)[1]
+
+
+def output_and_cost(*command: str | Path, status: int = 0) -> tuple[str, Cost]:
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     started = time.perf_counter()
     process = subprocess.Popen(
@@ -66,7 +92,7 @@ def timed(*command: str | Path, status: int = 0) -> Cost:
     if os.waitstatus_to_exitcode(code) != status:
         sys.exit(f"{command} failed:\n{output}")
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-    return Cost(
+    return output, Cost(
         usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / unit
     )
 
@@ -83,6 +109,32 @@ def baseline(overrides: str) -> Cost:
     with TemporaryDirectory() as out:
         cost = timed(sys.executable, "scripts/lib/baseline.py", out, *overrides.split())
         return cost._replace(**json.loads((Path(out) / "work.json").read_text()))
+
+
+def peers_python(venv: Path) -> Path:
+    wanted, stamp = Path("scripts/peers/requirements.txt"), venv / "requirements.txt"
+    if not stamp.exists() or stamp.read_text() != wanted.read_text():
+        print(f"Installing the peers into {venv}.", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
+        shutil.copy(wanted, stamp)
+    return venv / "bin/python"
+
+
+def peer(name: str, overrides: str, runs: int, options: argparse.Namespace) -> Cost:
+    """What `runs` would cost in one process. See scripts/peers/peer.py."""
+    python = sys.executable if name == "stepping" else peers_python(options.peers)
+    script = f"scripts/peers/{name if name.startswith('jax') else 'libraries'}.py"
+    settings = json.dumps(make_config(*overrides.split()).to_dict())
+    # JAX's threads would spend core-seconds on waiting for each other.
+    one_core = (
+        ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
+    )
+    output, cost = output_and_cost(*one_core, python, script, settings, str(options.share), name)
+    answer = json.loads(next(line for line in output.splitlines() if line.startswith('{"runs"')))
+    each = answer["seconds"] / answer["runs"]
+    total = cost.core_seconds + (runs - answer["runs"]) * each
+    return cost._replace(core_seconds=total, runs=runs, training=each)
 
 
 def in_turn(repeats: int, measures: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
@@ -104,12 +156,37 @@ def heading(*names: str) -> None:
     row(*["---"] * len(names))
 
 
-def against_baseline(name: str, repeats: int) -> None:
+def against_peers(name: str, options: argparse.Namespace) -> None:
+    shared, sweep, peers = AGAINST_PEERS[name]
+    shared = f"{shared} {options.set}"
+    cells = math.prod(word.count(",") + 1 for word in sweep.split())
+    runs = cells * len(make_config(*shared.split()).seeds)
+    measures = {each: partial(peer, each, shared, runs, options) for each in peers}
+    costs = in_turn(options.repeats, {"ours": partial(ours, f"{shared} {sweep}")} | measures)
+    own = costs.pop("ours")
+    each = own.core_seconds / runs
+    for other, cost in costs.items():
+        # RLtools compiles in a process of its own, once for all later uses.
+        whole = cost.training if other in ("RLtools", "stepping") else cost.core_seconds / runs
+        figures = (f"{seconds:.2f}" for seconds in (whole, cost.training))
+        row(
+            name,
+            runs,
+            f"{each:.2f}",
+            other,
+            *figures,
+            f"{whole / each:.2f}x",
+            f"{own.megabytes:.0f}",
+        )
+
+
+def against_baseline(name: str, options: argparse.Namespace) -> None:
     shared, own = AGAINST_BASELINE[name]
+    shared = f"{shared} {options.set}"
     many, theirs, one = in_turn(
-        repeats,
+        options.repeats,
         {
-            "many": partial(ours, f"{shared} {own}"),
+            "many": partial(ours, f"{own} {shared}"),
             "theirs": partial(baseline, shared),
             "one": partial(ours, f"{shared} seeds=1"),
         },
@@ -129,8 +206,9 @@ def against_baseline(name: str, repeats: int) -> None:
         )
 
 
-def features(repeats: int) -> None:
-    costs = in_turn(repeats, {k: partial(ours, f"{PER_STEP} {v}") for k, v in FEATURES.items()})
+def features(options: argparse.Namespace) -> None:
+    measures = {k: partial(ours, f"{PER_STEP} {v} {options.set}") for k, v in FEATURES.items()}
+    costs = in_turn(options.repeats, measures)
     heading("per_step, 20 seeds", "core-s a run", "times plain")
     for name, cost in costs.items():
         row(
@@ -140,15 +218,16 @@ def features(repeats: int) -> None:
         )
 
 
-def scale(repeats: int) -> None:
-    costs = in_turn(repeats, {name: partial(ours, extra) for name, extra in SCALES.items()})
+def scale(options: argparse.Namespace) -> None:
+    measures = {name: partial(ours, f"{extra} {options.set}") for name, extra in SCALES.items()}
+    costs = in_turn(options.repeats, measures)
     heading("one default cell", "core-µs a seed and step", "cores used", "peak MB")
     for name, cost in costs.items():
         each = 1e6 * cost.core_seconds / cost.runs / cost.env_steps
         row(name, f"{each:.1f}", f"{cost.core_seconds / cost.seconds:.1f}", f"{cost.megabytes:.0f}")
 
 
-def commands(repeats: int) -> None:
+def commands(options: argparse.Namespace) -> None:
     with TemporaryDirectory() as folder:
         small, large = Path(folder, "small"), Path(folder, "large")
         timed("trunclab-train", "-m", *GRID.split(), f"out={small}")
@@ -157,7 +236,7 @@ def commands(repeats: int) -> None:
                 seed = int(run.name.removeprefix("seed_")) + 20 * copy
                 shutil.copytree(run, large / run.parent.name / f"seed_{seed}")
         costs = in_turn(
-            repeats,
+            options.repeats,
             {
                 "`--help`": partial(timed, "trunclab-train", "--help"),
                 "a config error": partial(timed, "trunclab-train", "train.lr=-1", status=2),
@@ -173,19 +252,40 @@ def commands(repeats: int) -> None:
 
 def main() -> None:
     others = {"features": features, "scale": scale, "commands": commands}
-    every = [*AGAINST_BASELINE, *others]
+    every = [*AGAINST_PEERS, *AGAINST_BASELINE, *others]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument(
         "parts", nargs="*", help=f"any of {', '.join(every)} (default: all but {ON_REQUEST})"
     )
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--share", type=float, default=1.0,
+        help="how much of the work a peer does; the rest is taken to cost alike (default: 1)",
+    )  # fmt: skip
+    parser.add_argument("--set", default="", help="more overrides, for both sides")
+    parser.add_argument("--peers", type=Path, default=Path(".venv/peers"), help="their venv")
     arguments = parser.parse_args()
     parts = arguments.parts or [part for part in every if part != ON_REQUEST]
-    if set(parts) - set(every) or arguments.repeats < 1:
-        parser.error(f"the parts are {', '.join(every)}, and --repeats is at least 1")
+    if set(parts) - set(every):
+        parser.error(f"the parts are {', '.join(every)}")
+    if arguments.repeats < 1 or not 0 < arguments.share <= 1:
+        parser.error("--repeats is at least 1, and --share is above 0 and at most 1")
 
-    for task in ("cartpole", "acrobot", "minatar"):  # Numba compiles on first use, once an install
-        ours(f"env={task} seeds=1 train.rounds=5 train.warmup=5")
+    for task in ("cartpole", "acrobot", "minatar", "pendulum algo=ppo", "pendulum algo=sac"):
+        ours(f"env={task} seeds=1 train.rounds=7 train.warmup=5")  # Numba compiles once an install
+    if compared := [part for part in parts if part in AGAINST_PEERS]:
+        heading(
+            "work",
+            "runs",
+            "core-s a run",
+            "peer",
+            "its cost",
+            "training alone",
+            "speed-up",
+            "peak MB",
+        )
+        for part in compared:
+            against_peers(part, arguments)
     if compared := [part for part in parts if part in AGAINST_BASELINE]:
         heading(
             "work",
@@ -198,10 +298,10 @@ def main() -> None:
             "peak MB / SB3",
         )
         for part in compared:
-            against_baseline(part, arguments.repeats)
+            against_baseline(part, arguments)
     for part in parts:
         if part in others:
-            others[part](arguments.repeats)
+            others[part](arguments)
 
 
 if __name__ == "__main__":
