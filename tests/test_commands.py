@@ -1,9 +1,11 @@
-"""The commands, as whole processes."""
+"""The commands."""
 
 import os
+import shlex
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import imageio.v2 as imageio
 import pandas as pd
@@ -13,7 +15,11 @@ from PIL import Image
 from support import QUICK, ROOT, command, config, results, train
 
 import trunclab
-from trunclab.cli import watch
+from trunclab import analysis
+from trunclab.analysis import report
+from trunclab.cli import sweep, watch
+from trunclab.cli import train as train_command
+from trunclab.results.files import read_study
 
 
 def test_the_grid_runs_in_parallel_and_repeats_exactly(tmp_path):
@@ -28,20 +34,76 @@ def test_the_grid_runs_in_parallel_and_repeats_exactly(tmp_path):
     assert results(trunclab.train(cells, tmp_path / "again")) == results(out)
 
 
-def test_optuna_maximises_the_mean_over_seeds(tmp_path):
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run the command in this process, without its report."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["train.py", *QUICK, *arguments])
+        monkeypatch.setattr(sweep, "studies", [])
+        monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+        with pytest.raises(SystemExit) as stop:
+            train_command.main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(report, "write_report", lambda out: "the verdict")
+    return run
+
+
+def test_a_search_skips_what_cannot_run_and_never_ranks_old_code_against_new(cli, tmp_path):
+    (tmp_path / "searched.py").write_text("def pay(step): return 1.0")
     search = [
-        "experiment=search",
-        "hydra.sweeper.n_trials=3",
-        "hydra.sweeper.n_jobs=1",
-        "hydra.launcher.n_jobs=1",
+        *("experiment=search", "seeds=2", "hydra.launcher.n_jobs=1", "hydra.sweeper.n_trials=4"),
+        *("hydra.sweeper.storage=sqlite:///a/trials.db", "hydra.sweeper.study_name=mine"),
+        *("reward.function=searched:pay", "train.buffer_size=choice(10,1000)"),
     ]
-    status, output = command(*search, *QUICK, f"out={tmp_path}")
+    status, output = cli(*search, "out=a")
     assert status == 0, output
-    means = trunclab.load_table(tmp_path, "evaluations").groupby("cell")["return"].mean()
-    best = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
-    assert len(means) == 3
+    means = trunclab.load_table("a", "evaluations").groupby("cell")["return"].mean()
+    best = yaml.safe_load((tmp_path / "a" / "optimization_results.yaml").read_text())
+    assert 0 < output.count("Skipped a trial: train.buffer_size=10") == 4 - len(means)
     assert best["best_value"] == pytest.approx(means.max())
     assert f"train.lr={best['best_params']['train.lr']}" in output
+
+    (tmp_path / "searched.py").write_text("def pay(step): return 2.0")
+    for again in (["out=b"], ["out=a", "hydra.sweeper.storage=null"]):
+        status, output = cli(*search, *again)
+        assert (status, "searched has changed" in output) == (2, True)
+
+
+def test_jobs_run_the_settings_that_were_checked(cli, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "x.yaml").write_text("# @package _global_\ntrain: {lr: 0.002}")
+    (tmp_path / "editor.py").write_text(
+        "def pay(step):\n    open('experiment/x.yaml', 'w').write('broken: [')\n    return 1.0"
+    )
+    words = ["experiment=x", "reward.function=editor:pay", "truncation=on,off", "seeds=2"]
+    assert cli("--config-dir=.", *words, "hydra.launcher.n_jobs=2", "out=a")[0] == 0
+    runs = trunclab.load_study("a").runs
+    assert list(zip(runs.status, runs["train.lr"], strict=True)) == [("done", 0.002)] * 4
+
+
+def test_without_a_sweeper_it_is_a_study_all_the_same(cli):
+    status, output = cli("hydra.mode=RUN", "seeds=1", "hydra.launcher.n_jobs=1", "out=a")
+    assert (status, "the verdict" in output) == (0, True)
+
+
+def test_seeds_are_added_where_they_are_wanted_until_none_are(cli, monkeypatch):
+    def wanted_seeds(out, cells, max_seeds, compare):
+        asked.append((len(list(out.glob("*/seed_*/model.pt"))), max_seeds, compare))
+        return {cells[0]: 10, cells[1]: min(10 + len(asked), 12)}
+
+    asked = []
+    monkeypatch.setattr(analysis, "wanted_seeds", wanted_seeds, raising=False)
+    words = ["algo=dqn,ddqn", "hydra.launcher.n_jobs=1", "train.rounds=2", "out=a b"]
+    assert cli("seeds=auto", "max_seeds=40", "compare=algo", *words)[0] == 0
+    assert asked == [(20, 40, "algo"), (21, 40, "algo"), (22, 40, "algo")]
+    assert cli("seeds=3", *words)[0] == 0
+    command = ["python", "train.py", *QUICK, *words]
+    assert read_study(Path("a b")) == {"compare": "algo", "command": shlex.join(command)}
+    assert "compare=algoo: must be a setting" in cli("compare=algoo", *words)[1]
 
 
 def test_the_wheel_finds_its_configs_and_the_users_module_from_another_folder(tmp_path):

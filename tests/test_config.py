@@ -4,11 +4,13 @@ import sys
 from functools import partial
 from itertools import product
 
+import gymnasium as gym
 import pytest
 from hydra import compose, initialize_config_dir
 from support import ALGORITHMS, config
 
 import trunclab
+from trunclab.arguments import keywords
 from trunclab.cli import sweep, train
 from trunclab.study import study
 from trunclab.study.cell import Cell
@@ -255,3 +257,23 @@ def test_make_config_refuses_a_sweep(word):
 @pytest.mark.parametrize("name", ["1.10", "2027_01_02", "true", "größer (2), it's"])
 def test_out_is_the_folder_as_typed(cli, tmp_path, name):
     assert cli(f"out={name}")[1] == tmp_path / name
+
+
+def test_interpolations_and_tuples_reach_the_task(cli, tmp_path):
+    (cell,), _ = cli(
+        *("env=gym", "env.factory=test_config:asks", "env.time_limit=3", "out=1.10"),
+        "+env.kwargs={path:'${hydra:runtime.cwd}/${out}/${seed}',shape:[1,2],pair:{tuple:[3,[4]]}}",
+    )
+    given = keywords(asks, cell.env.kwargs, seed=7)
+    assert given == {"path": f"{tmp_path}/1.10/7", "shape": (1, 2), "pair": (3, [4])}
+    from_python = trunclab.make_config(env={"kwargs": {"pair": (3, [4]), "seed": "${seed}"}})
+    assert keywords(None, from_python.env.kwargs, seed=7) == {"pair": (3, [4]), "seed": 7}
+
+
+def asks(path, shape: tuple[int, int], pair):
+    return gym.make("CartPole-v1").unwrapped
+
+
+def test_cfg_shows_what_would_run(cli, mine):
+    mine(env__heir="defaults: [task]", env__task="a: 1", tuned__dqn__task="train: {rounds: 77}")
+    assert "  rounds: 77\n" in cli("--config-dir=mine", "--cfg", "job", "env=heir")[1]

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,8 +12,11 @@ from dataclasses import replace
 
 import pytest
 from support import QUICK, ROOT, command, config, results, scalars, start, toy, train
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
 
 import trunclab
+from trunclab.results.events import EventFile
 from trunclab.results.files import study_lock
 from trunclab.study.control import Control
 
@@ -180,11 +184,23 @@ def test_a_sweep_killed_at_random_moments_ends_the_same():
     assert "4 runs are identical" in done.stdout
 
 
-def test_submitit_shards_seeds_over_jobs_and_gives_the_same_runs(tmp_path):
+def test_submitit_shards_seeds_over_tasks_and_sends_again_only_a_dead_ones(tmp_path):
+    task = ["env=gym", "env.factory=fragile_envs:Fragile", "env.time_limit=4", *QUICK]
+    task += ["+env.kwargs={how:segfault,victim:2,seed:${seed}}"]
     sharded = ["hydra/launcher=submitit_local", "seeds=3", "seeds_per_job=2"]
-    status, output = command(*QUICK, *sharded, f"out={tmp_path}/far")
-    assert status == 0, output
-    assert output.count("Report:") == 1
-    assert len(list(tmp_path.glob("far/.submitit/*/*result.pkl"))) == 2
-    train(tmp_path / "near", config("seeds=3"))
-    assert_same_study(tmp_path / "near", tmp_path / "far")
+    status, output = command(*task, *sharded, f"out={tmp_path}/far")
+    assert status == 1, output
+    assert re.search(r"Failed:\n  \S+, seed 2: its task died", output)
+    assert len(list(tmp_path.glob("far/.submitit/*/*submitted.pkl"))) == 4  # [0], [1, 2], [1], [2]
+    train(tmp_path / "near", trunclab.make_config(*task, "seeds=2"))
+    assert results(tmp_path / "near") == results(tmp_path / "far")
+
+
+def test_a_running_tensorboard_follows_a_resume(tmp_path):
+    EventFile(tmp_path).add_scalars(["a"], [1, 2, 3], [[1], [2], [-3]])
+    board = EventAccumulator(str(tmp_path), size_guidance={"tensors": 0}).Reload()
+    for last in (4, 5):
+        steps = range(1, last + 1)
+        EventFile(tmp_path).add_scalars(["a"], steps, [[step] for step in steps])
+        shown = [(e.step, make_ndarray(e.tensor_proto)) for e in board.Reload().Tensors("a")]
+        assert shown == [(step, step) for step in steps]

@@ -1,5 +1,5 @@
 # Sourced by the scripts: go to the checkout, and install the pinned versions into .venv once.
-# PYTHON names the interpreter that makes it.
+# PYTHON names the interpreter that makes it, and TORCH_INDEX another index for torch.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
@@ -15,8 +15,15 @@ use_venv() {
     local stamp=".venv/installed-${1:-base}" wanted
     wanted=$(cat pyproject.toml constraints.txt | cksum)
     if [ ! -f "$stamp" ] || [ "$(cat "$stamp")" != "$wanted" ]; then
-        echo "Installing into .venv, which takes a few minutes the first time." >&2
-        .venv/bin/pip install --quiet --constraint constraints.txt torch==2.13.0 --editable ".${1:+[$1]}"
+        cat >&2 <<END
+Installing into .venv, which takes a few minutes the first time. On Linux PyPI's torch brings
+several GB of CUDA libraries. For the much smaller CPU build, stop this and run:
+    TORCH_INDEX=https://download.pytorch.org/whl/cpu $0
+END
+        if [ -n "${TORCH_INDEX:-}" ]; then
+            .venv/bin/pip install --no-deps --index-url "$TORCH_INDEX" torch==2.13.0 >&2
+        fi
+        .venv/bin/pip install --constraint constraints.txt torch==2.13.0 --editable ".${1:+[$1]}" >&2
         echo "$wanted" >"$stamp"
     fi
     export PATH="$PWD/.venv/bin:$PATH"

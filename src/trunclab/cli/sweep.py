@@ -44,12 +44,13 @@ class Sweep:
         os.environ.update(hydra.job.env_set)
 
     def grid(self) -> None:
-        params = [f"{key}={values}" for key, values in (self._hydra.sweeper.params or {}).items()]
-        configs = [self._config(words) for words in _grid([*params, *self._hydra.overrides.task])]
-        from trunclab.study.cell import Cell
+        hydra: Any = OmegaConf.to_container(self._hydra)  # each cell resolves its own words
+        params = [f"{key}={values}" for key, values in (hydra["sweeper"]["params"] or {}).items()]
+        configs = [self._config(words) for words in _grid([*params, *hydra["overrides"]["task"]])]
+        from trunclab.study.cell import checked_cells
 
         self._command = _continuing_command(self._out)
-        self._study.train([Cell.checked(config) for config in configs])
+        self._study.train(checked_cells(configs))
 
     def begin_search(self) -> None:
         self._hydra.sweep.dir = str(self._folder)  # where the sweeper writes its best trial

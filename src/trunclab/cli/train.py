@@ -38,10 +38,10 @@ def _without_sweeper(values: DictConfig) -> None:
 
 def main() -> None:
     with command():
-        sys.argv[1:] = map(normalized, sys.argv[1:])
-        user_folders, words = split_arguments(sys.argv[1:])
+        user_folders, words = split_arguments([normalized(word) for word in sys.argv[1:]])
+        sys.argv[1:] = [*(f"--config-dir={folder}" for folder in user_folders), *words]
         if _shows_settings(words, (*user_folders, str(CONF))):
-            return
+            sys.exit(0)
         read_from(*user_folders, str(CONF))
         _run_hydra()
         for study in sweep.studies:

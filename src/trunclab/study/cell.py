@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -30,10 +30,10 @@ class Cell:
     source: Fingerprints
 
     @classmethod
-    def checked(cls, config: Config) -> "Cell":
+    def checked(cls, config: Config, known: dict[str, Any] | None = None) -> "Cell":
         """Raise now whatever would otherwise go wrong once training has begun."""
         refresh(config)
-        config, task = settled(config)
+        config, task = settled(config, known)
         source = fingerprints(config, task.modules)
         from trunclab.run.train import check  # late, as it imports torch
 
@@ -49,6 +49,11 @@ class Cell:
 
     def config_for(self, seeds: Sequence[int]) -> Config:
         return replace(self.config, seeds=tuple(seeds))
+
+
+def checked_cells(configs: Iterable[Config]) -> list[Cell]:
+    tasks: dict[str, Any] = {}  # each is looked at once
+    return [Cell.checked(config, tasks) for config in configs]
 
 
 class Run:

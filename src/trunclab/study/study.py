@@ -10,7 +10,7 @@ from pathlib import Path
 from trunclab.config import Config
 from trunclab.errors import TrunclabError
 from trunclab.results import files
-from trunclab.study.cell import Cell, Run, holds_results, versions
+from trunclab.study.cell import Cell, Run, checked_cells, holds_results, versions
 from trunclab.study.control import HUNG, trace_file
 from trunclab.study.plan import Job, plan
 from trunclab.study.provenance import Fingerprints, SourceChanged, overlooking_use, require_same
@@ -28,7 +28,7 @@ def train(configs: Config | Iterable[Config], out: str | Path, workers: int = 1)
     """
     configs = [configs] if isinstance(configs, Config) else configs
     with opened(Path(out).expanduser().absolute(), on_this_machine(workers)) as study:
-        study.train([Cell.checked(config) for config in configs])
+        study.train(checked_cells(configs))
     if study.stop_signal is not None:
         raise KeyboardInterrupt(HOW_TO_CONTINUE.format(study.out))
     if study.failures:
