@@ -81,7 +81,7 @@ def test_it_says_when_random_play_was_too_short(check):
 
 @pytest.mark.parametrize(
     ("env_id", "advice"),
-    [("Absent-v0", "doesn't exist"), ("toy_envs:Counter", "use env.factory=toy_envs:Counter")],
+    [("Absent-v0", "doesn't exist"), ("toy_envs:Sloppy", "use env.factory=toy_envs:Sloppy")],
 )
 def test_it_exits_with_2_when_it_cannot_run(check, env_id, advice):
     status, text = check(env_id)

@@ -7,13 +7,10 @@ from dataclasses import replace
 import pytest
 import torch
 from support import config, results, toy, train
-from trunclab.training.loop import train_stack
-from trunclab.training.stack import Stack
 
 import trunclab
 from trunclab.envs.make import make_env
-from trunclab.study.cell import Cell, Run
-from trunclab.study.control import Control
+from trunclab.run.stack import Stack
 
 
 def test_compiled_and_general_paths_train_the_same(tmp_path):
@@ -31,22 +28,24 @@ def test_compiled_and_general_paths_train_the_same(tmp_path):
         ("limited_counter", "env.time_limit=null"),
     ],
 )
-def test_replay_holds_true_successors_when_rounds_end_mid_episode(tmp_path, name, override):
+def test_replay_holds_true_successors_when_rounds_end_mid_episode(
+    tmp_path, monkeypatch, name, override
+):
     sizes = ("train.buffer_size=16", "train.warmup=16", "train.batch_size=16", "train.rounds=25")
-    cell = Cell.checked(toy(name, override, *sizes, "truncation=off"))
-    stack = Stack(cell, [Run(cell, tmp_path, seed) for seed in (0, 1)], Control())
-    train_stack(stack, stack.control)
-    seen = set()
+    stacks, store = [], Stack.store
+    monkeypatch.setattr(Stack, "store", lambda stack: (stacks.append(stack), store(stack)))
+    train(tmp_path, toy(name, override, *sizes, "truncation=off"))
+    replay, seen = stacks[0].agent.replay, set()
     for _ in range(10):
-        stack.replay.sample(stack.healthy, 0.0)
-        batch = stack.replay.batch()
+        replay.sample(stacks[0].healthy)
+        batch = replay.batch()
         rows = torch.stack(
             [batch.observation[..., 0], batch.next_observation[..., 0], batch.discount > 0]
         )
         seen |= set(map(tuple, rows.flatten(1).T.tolist()))
     assert seen == {(0, 1, 1), (1, 2, 1), (2, 3, 0)}
     expected = [[n, 3 * n, 3, 3, 3, 0, 1] for n in range(1, 34)]
-    assert stack.log.tables(1)["episodes"].tolist() == expected
+    assert stacks[0].log.tables(1)["episodes"].rows.tolist() == expected
 
 
 def test_the_limit_replaces_a_registered_or_a_factorys_one(tmp_path):
@@ -165,3 +164,19 @@ def test_a_reward_function_that_raises_fails_only_that_seed(tmp_path):
     runs, episodes = trunclab.load_study(tmp_path)
     assert set(runs.status) == {"done", "failed"}
     assert episodes.shaped_return.equals(episodes["return"])
+
+
+def test_gymnasiums_normalisers_train_as_the_settings_do(tmp_path):
+    wrappers = [f"gymnasium.wrappers:Normalize{each}" for each in ("Observation", "Reward")]
+    train(tmp_path / "a", config("reward=native", env={"wrappers": wrappers}))
+    own = ("train.normalize_observations=true", "train.normalize_rewards=true")
+    train(tmp_path / "b", config("reward=native", *own))
+    assert list(results(tmp_path / "a").values()) == list(results(tmp_path / "b").values())
+    episodes = trunclab.load_study(tmp_path / "a").episodes
+    assert (episodes["return"] == episodes.length).all()
+
+
+def test_a_simulator_that_allows_one_copy_trains(tmp_path):
+    one_at_a_time = ("seeds_per_job=1", "eval.every=null", "env.time_limit=9")
+    train(tmp_path, config("env=gym", "env.factory=odd_envs:OneCopy", *one_at_a_time))
+    assert trunclab.load_study(tmp_path).runs.status.tolist() == ["done", "done"]

@@ -159,11 +159,11 @@ def _own_truncation(
         unmasked = replace(spaces, masked=False)  # a final state may allow nothing
         again = (replay(env, unmasked, each.seed, each.actions) for each in truncated[:10])
         cuts = [each.length for each in again if each.truncated and not each.terminated]
-        if len(set(cuts)) == 1 and cuts[0] == max(each.length for each in episodes):
+        if len(cuts) > 1 and min(cuts) == max(each.length for each in episodes):
             step = cuts[0]
         elif not truncated and not limit and any(each.terminated for each in episodes):
             how = " (seen by stepping on past termination, as random play never got so far)"
-            with suppress(Exception):  # it has every right to refuse
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it may object
                 step = own_limit(env, spaces, None, past_termination=True)
             if step and step <= max(each.length for each in episodes):
                 step = None
@@ -179,6 +179,12 @@ def _own_truncation(
             "note",
             f"It truncates by itself at step {step}{how}, so a higher limit has no effect.",
             f"env.time_limit={step}",
+        )
+    elif len(cuts) == 1:
+        yield Finding(
+            "unknown",
+            f"It truncated one episode by itself, at step {cuts[0]}: too few to tell whether that "
+            "is a limit. Raise --seconds.",
         )
     elif cuts:
         yield Finding(
@@ -239,7 +245,9 @@ def _both_flags(ended: list[Episode], limit: int | None) -> Iterator[Finding]:
             "different steps before any limit. Set truncated only when time runs out.",
         )
     elif both:
-        text = f"{len(both)} episodes terminated on their last allowed step, with both flags."
+        text = (
+            f"{len(both)} of the episodes terminated on their last allowed step, with both flags."
+        )
         yield Finding("note", f"{text} That is legal, and counts as a termination.")
 
 

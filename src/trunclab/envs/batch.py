@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Sequence
 from itertools import compress, count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from trunclab.config import Env
 from trunclab.envs.isolation import Globals
 from trunclab.envs.make import close, make_env
 from trunclab.envs.wrappers import Episodes, action_mask
-from trunclab.errors import TrunclabError, explain
+from trunclab.errors import TrunclabError, explain, where
 from trunclab.spaces import Spaces
 
 # One step of one environment.
@@ -26,7 +26,6 @@ STEP = np.dtype(
         ("lane", "i4"),  # the seed's place in the stack
         ("copy", "i4"),  # which of the seed's environments
         ("t", "i4"),
-        ("action", "i4"),
         ("terminated", "?"),
         ("truncated", "?"),
     ],
@@ -94,8 +93,8 @@ class GymBatch(EnvBatch):
         # Memory views, because one element costs several times as much through NumPy.
         self._playing, self._actions = self.playing.data, self.actions.data
         self._row_bytes = [row.data for row in self._rows]
-        self._reward, self._terminated, self._truncated = (
-            self.steps[field].data for field in ("reward", "terminated", "truncated")
+        self._reward, self._terminated, self._truncated = cast(
+            Any, [self.steps[field].data for field in ("reward", "terminated", "truncated")]
         )
 
     def reset(self, lane: int, seed: int) -> None:
@@ -134,7 +133,7 @@ class GymBatch(EnvBatch):
                 try:
                     call(lane, argument)
                 except (Exception, SystemExit) as error:
-                    self.fail(lane, f"{self.name} failed: {explain(error)}{_where(error)}")
+                    self.fail(lane, f"{self.name} failed: {explain(error)}{where(error)}")
         finally:
             self._outer.load()
 
@@ -210,12 +209,3 @@ class _History:
         self.seeds, self.starts, self.checksums = array("q"), array("q"), array("q")
         for name, values in vars(self).items() if state else ():
             values.frombytes(state[name].astype(values.typecode).tobytes())  # type: ignore[index]
-
-
-def _where(error: BaseException) -> str:
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    if trace is None or trace.tb_frame.f_globals.get("__name__", "").startswith("trunclab."):
-        return ""
-    return f" ({trace.tb_frame.f_code.co_filename}, line {trace.tb_lineno})"
