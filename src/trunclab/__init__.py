@@ -12,12 +12,14 @@ _HOMES = {
     "Mode": "trunclab.truncation",
     "TrunclabError": "trunclab.errors",
     "check": "trunclab.audit.summary",
+    "compare": "trunclab.analysis.external",
     "load_config": "trunclab.presets",
     "load_policy": "trunclab.run.policy",
     "load_study": "trunclab.results.load",
     "load_table": "trunclab.results.load",
     "make_config": "trunclab.presets",
     "replayable": "trunclab.fast.trust",
+    "report": "trunclab.analysis.report",
     "train": "trunclab.study.study",
 }
 __all__ = list(_HOMES)

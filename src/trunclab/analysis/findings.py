@@ -1,155 +1,174 @@
-"""The report's plain words: the answers, and what is missing from the study."""
+"""The report's answers in plain words: what was found, how large it is, and what to do."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
+from trunclab.analysis import comparisons
+from trunclab.analysis.comparisons import Comparison, Judged, Pair
+from trunclab.analysis.groups import Names, sheets, titles
 from trunclab.analysis.metrics import METRICS
-from trunclab.analysis.settings import ALGORITHMS, Setting
-from trunclab.analysis.tables import ALL_DIVERGED, NO_UPDATES, SAME_EXPERIMENT, pairs
+from trunclab.analysis.sequential import is_settled
+from trunclab.analysis.tables import interval, number
 
-# Each claim's heading, and how to say that a mode did better or worse on it.
+# Each claim's heading, and how to say that an arm did better or worse on it.
 CLAIMS = {
     "stability": ("Stability", "is more stable", "is less stable"),
     "speed": ("Learning speed", "learns faster", "learns more slowly"),
     "performance": ("Final performance", "ends better", "ends worse"),
-    "values": ("Value bias", "is more optimistic", "is more pessimistic"),
+    "values": ("Value estimates", "is more accurate", "is less accurate"),
 }
-# For each verdict that is no answer, the reason and any advice.
+# For each verdict that leaves a whole pair without an answer, the reason and what to do.
 UNANSWERED = {
-    ALL_DIVERGED: ("every run diverged", "try a lower train.lr"),
-    NO_UPDATES: ("no update ran, so nothing was learned", "try more train.rounds"),
-    SAME_EXPERIMENT: ("no episode timed out, so the modes were the same experiment",),
+    comparisons.ALL_DIVERGED: ("every run diverged", "Try a lower train.lr, or train.grad_clip."),
+    comparisons.NO_UPDATES: ("no update ran, so nothing was learned", "Try more train.rounds."),
+    comparisons.NOTHING_LEARNED: (
+        "nothing was learned: neither is clearly better than a random policy",
+        "Train for longer (train.rounds), or try another train.lr or algo; if the task needs "
+        "memory, env.frame_stack may help.",
+    ),
+    comparisons.SAME_EXPERIMENT: (
+        "no episode timed out, so the modes were the same experiment",
+        "Set an env.time_limit that episodes reach.",
+    ),
+    comparisons.NO_SHARED_SEEDS: ("they have no seed in common", "Run the same seeds in both."),
 }
+MOST_LISTED = 12
+
+
+class Line(NamedTuple):
+    heading: str
+    sentence: str
+    measure: str  # what the sizes are
+    sizes: list[tuple[str, str]]  # by group
 
 
 class Answer(NamedTuple):
     title: str
-    lines: list[tuple[str, str]]  # heading and sentence
+    lines: list[Line]
+    advice: str
 
 
-def answers(comparisons: pd.DataFrame) -> list[Answer]:
-    found = []
-    for (setting, a, b), rows in comparisons.groupby(["setting", "a", "b"], sort=False):
-        title = f"{a} against {b}" + (f" ({setting})" if setting else "")
-        if why := _why_unanswered(rows):
-            lines = [("No answer", "; ".join(why) + ".")]
-        else:
-            lines = [
-                (words[0], _sentence(a, own, words[1:]))
-                for claim, words in CLAIMS.items()
-                if len(own := rows[rows.claim == claim])
-            ]
-        found.append(Answer(title, lines))
-    return found
+def answers(judged: Judged, names: Names) -> Iterator[Answer]:
+    """One for each pair of arms on each sheet."""
+    pairs_of = defaultdict(list)
+    for pair in judged.pairs:
+        pairs_of[pair.group].append(pair)
+    for sheet in sheets(judged.groups) if judged.pairs else []:
+        title, labels = titles(sheet, names)
+        by_arms: dict[tuple[str, str], dict[str, Pair]] = defaultdict(dict)
+        for group in sheet:
+            for pair in pairs_of[group]:
+                by_arms[pair.a, pair.b][labels[group]] = pair
+        for arms, pairs in by_arms.items():
+            a, b = (names.of(judged.key, arm) for arm in arms)
+            heading = f"{a} against {b}" + (f" ({title})" if title else "")
+            yield Answer(heading, list(_lines(a, b, pairs, names)), _advice(a, b, pairs))
 
 
-def _why_unanswered(rows: pd.DataFrame) -> tuple[str, ...] | None:
-    return UNANSWERED.get(rows.verdict.iloc[0]) if rows.verdict.nunique() == 1 else None
+def is_unsettled(judged: Judged) -> bool:
+    return not all(is_settled(row) for pair in judged.pairs for row in pair.claims)
 
 
-def _sentence(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
-    algorithms = defaultdict(list)
-    for algo, own in rows.groupby("algo", sort=False):
-        algorithms[_finding(mode, own, words)].append(ALGORITHMS.get(algo, algo))
+def _lines(a: str, b: str, pairs: dict[str, Pair], names: Names) -> Iterator[Line]:
+    reasons = {label: _why_unanswered(pair) for label, pair in pairs.items()}
+    if all(reasons.values()):
+        yield Line("No answer", _joined({k: why[0] for k, why in reasons.items() if why}), "", [])
+    for claim, (heading, *_) in CLAIMS.items():
+        rows = {label: pair.main[claim] for label, pair in pairs.items() if claim in pair.main}
+        has_finding = any(
+            row.is_found and row.claim == claim for p in pairs.values() for row in p.rows.values()
+        )
+        if not rows or (all(reasons.values()) and not has_finding):
+            continue
+        sentence = _joined({label: _finding(a, pairs[label], row) for label, row in rows.items()})
+        if rates := [r.unseen_collapse_rate for r in rows.values() if r.is_equivalent]:
+            sentence += f" A collapse in under {max(rates):.0%} of seeds could have been missed."
+        metric = next(iter(rows.values())).metric
+        metric = "value_bias" if claim == "values" else metric
+        measure = f"{names.get(metric, METRICS[metric].meaning)}, {a} against {b} (95% interval):"
+        sizes = [(k, _size(pairs[k], row)) for k, row in rows.items() if not np.isnan(row.p)]
+        yield Line(heading, sentence, measure, sizes[:MOST_LISTED])
+
+
+def _why_unanswered(pair: Pair) -> tuple[str, str] | None:
+    return UNANSWERED.get(pair.claims[0].verdict) if pair.claims else None
+
+
+def _finding(a: str, pair: Pair, main: Comparison) -> str:
+    """One group's verdict on one claim, in a phrase."""
+    if main.is_found:
+        phrase = f"{a} {CLAIMS[main.claim][1 if main.favours_a else 2]}"
+        end = pair.main.get("performance")
+        if main.is_equivalent:
+            phrase += ", but by too little to matter"
+        elif (
+            main.claim == "stability" and end and _matters(end) and end.favours_a != main.favours_a
+        ):
+            phrase += f", but at a {'lower' if main.favours_a else 'higher'} return"
+    elif main.is_equivalent:
+        phrase = "no difference that matters"
+    elif main.is_open:
+        phrase = "no clear difference" if main.claim == "values" else "too few seeds to tell"
+    else:
+        phrase = main.verdict.replace("same experiment", "no answer").replace(":", ", as", 1)
+    others = [row for row in pair.rows.values() if row.claim == main.claim and _matters(row)]
+    if main.claim == "values":
+        return phrase + ", though their biases differ" * bool(others and not main.is_found)
+    for row in others:
+        if not (_matters(main) and row.favours_a == main.favours_a):
+            phrase += f", though for {a} the {METRICS[row.metric].meaning} is {row.verdict}"
+    return phrase
+
+
+def _matters(row: Comparison) -> bool:
+    return row.is_found and not row.is_equivalent
+
+
+def _size(pair: Pair, row: Comparison) -> str:
+    means = pair.rows["value_bias"] if row.claim == "values" else row
+    what = "size differs" if row.claim == "values" else "differs"
     return (
-        "; ".join(f"{finding} ({', '.join(names)})" for finding, names in algorithms.items()) + "."
+        f"{number(means.mean_a)} against {number(means.mean_b)}; {what} by "
+        f"{'+' * (row.difference > 0)}{number(row.difference)} "
+        f"({interval(row.ci_low, row.ci_high)})"
     )
 
 
-def _finding(mode: str, rows: pd.DataFrame, words: tuple[str, ...]) -> str:
-    """One algorithm's verdicts on the metrics of one claim, in a phrase."""
-    if why := _why_unanswered(rows):
-        return f"no answer, as {why[0]}"
-    found = rows[rows.verdict.isin(["higher", "lower"])]
-    is_good = {
-        (row.difference > 0) == (METRICS[row.metric].better >= 0) for row in found.itertuples()
-    }
-    if len(is_good) == 2:
-        return "the metrics disagree"
-    if is_good:
-        how_much = ", but by less than the margin" if found.is_equivalent.all() else ""
-        return f"{mode} {words[0] if is_good.pop() else words[1]}{how_much}"
-    return "no difference that matters" if rows.is_equivalent.all() else "too few seeds to tell"
+def _advice(a: str, b: str, pairs: dict[str, Pair]) -> str:
+    def advise(pair: Pair) -> str:
+        if why := _why_unanswered(pair):
+            return why[1].removesuffix(".")
+        # Being steady or quick is no merit in the arm that ends worse.
+        found = [row for row in pair.claims if _matters(row)]
+        deciding = [row for row in found if row.claim == "performance"] or found
+        winners = {a if row.favours_a else b for row in deciding}
+        if len(winners) == 2:
+            return "Choose between speed and stability"
+        if winners:
+            return f"Prefer {winners.pop()}"
+        if not all(map(is_settled, pair.claims)):
+            return "Add seeds before you choose"
+        values = pair.main.get("values")
+        if values and _matters(values):
+            return f"For returns either will do; for values, prefer {a if values.favours_a else b}"
+        return "Either will do"
+
+    return _joined({label: advise(pair) for label, pair in pairs.items()}, ". ")
 
 
-def caveats(runs: pd.DataFrame, settings: list[Setting]) -> list[str]:
-    notes = [*_unscored(runs)]
-    if len({cell.mode for setting in settings for cell in setting.cells}) == 1:
-        notes.append(
-            "Only one mode was run, so there is nothing to compare; add truncation=on,off."
+def _joined(phrases: dict[str, str], between: str = "; ") -> str:
+    """Each phrase once, with the groups that it holds for unless it holds for all."""
+    groups = defaultdict(list)
+    for label, phrase in phrases.items():
+        groups[phrase].append(label)
+    parts = []
+    for phrase, labels in groups.items():
+        more = f" and {len(labels) - MOST_LISTED} more" * (len(labels) > MOST_LISTED)
+        listed = ("; " if any("," in label for label in labels) else ", ").join(
+            labels[:MOST_LISTED]
         )
-        notes += [note for setting in settings for note in _without_curves(setting)]
-    else:
-        for setting in settings:
-            notes += [*_gaps(setting), *_without_curves(setting)]
-    for cell, own in runs.groupby("cell"):
-        seeds = defaultdict(list)
-        for seed, texts in own.set_index("seed").notes.dropna().items():
-            for text in texts:
-                seeds[text].append(seed)
-        notes += [f"{cell}, {_seeds(own)}: {text}." for text, own in seeds.items()]
-    sources = {
-        item for history in runs.sources.dropna() for each in history for item in each.items()
-    }
-    if len(sources) > len(dict(sources)):
-        notes.append(
-            "The source code changed during this study; each run.json has its fingerprints."
-        )
-    return notes
-
-
-def _unscored(runs: pd.DataFrame) -> Iterator[str]:
-    for cell, own in runs[runs.status != "done"].groupby("cell"):
-        if own.diverged.any():
-            yield f"{cell}, {_seeds(own.seed[own.diverged])}: diverged; scored as the worst."
-        rest = own[~own.diverged]
-        for status, seeds in rest.groupby("status"):
-            what = "failed" if status in ("failed", "damaged") else f"unfinished ({status})"
-            why = "".join(f" {error}" for error in seeds.error.dropna()[:1])
-            yield f"{cell}, {_seeds(seeds.seed)}: {what}, and left out.{why}"
-
-
-def _gaps(setting: Setting) -> Iterator[str]:
-    where = f" at {setting.label}" if setting.label else ""
-    alone = []
-    for algo, cells in setting.algorithms.items():
-        name = ALGORITHMS.get(algo, algo)
-        if sum(len(cell.scores) > 0 for cell in cells) == 1:
-            alone.append(name)
-        for a, b in pairs(cells):
-            for has, lacks in ((a, b), (b, a)):
-                if len(unpaired := has.scores.index.difference(lacks.scores.index)):
-                    yield (
-                        f"{name}{where}: {lacks.mode} lacks {_seeds(unpaired)} of {has.mode}, "
-                        "so their comparison uses only the seeds that both have."
-                    )
-    if alone:
-        yield (
-            f"Only one mode has results for {', '.join(alone)}{where}, so there is nothing to "
-            "compare; add -m truncation=on,off."
-        )
-    if all(cell.timeout_fraction == 0 for cell in setting.cells):
-        yield (
-            f"No episode timed out{where}. If {setting.task} has a deadline, it may report it as "
-            "a termination; trunclab-check can tell."
-        )
-    if max(len(cell.scores) for cell in setting.cells) == 1:
-        yield f"One seed{where} gives no interval and no verdict; raise seeds."
-
-
-def _without_curves(setting: Setting) -> Iterator[str]:
-    for cell in setting.cells:
-        if len(silent := cell.scores.index.difference(cell.curves.index)):
-            yield (
-                f"{cell.name}, {_seeds(silent)}: no training episode ended in the last fifth, so "
-                "only the final evaluation counts; raise train.rounds, or set env.time_limit."
-            )
-
-
-def _seeds(seeds: Iterable[int]) -> str:
-    listed = [str(seed) for seed in seeds]
-    more = f" and {len(listed) - 10} more" if len(listed) > 10 else ""
-    return f"seed{'s' * (len(listed) > 1)} {', '.join(listed[:10])}{more}"
+        parts.append(f"{phrase} ({listed}{more})" if len(groups) > 1 else phrase)
+    return between.join(parts) + "."

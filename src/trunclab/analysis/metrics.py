@@ -16,18 +16,20 @@ class Metric(NamedTuple):
     meaning: str
     better: int  # 1 if higher is better, -1 if lower is, 0 if neither
     margin: float  # as a share of `scale`
-    scale: str = "return"
+    scale: str = "training"
 
 
+# Within a claim, the first metric that was measured is the main one.
 METRICS = {
     "final_return": Metric("performance", "mean return over the last fifth", 1, 0.025),
-    "eval_return": Metric("performance", "final greedy return", 1, 0.025),
+    "eval_return": Metric("performance", "final greedy return", 1, 0.025, "greedy"),
     "area_under_curve": Metric("speed", "mean return over all of training", 1, 0.025),
     "episodes_to_threshold": Metric("speed", "episodes to the threshold", -1, 0.025, "budget"),
     "steps_to_threshold": Metric("speed", "steps to the threshold", -1, 0.025, "budget"),
-    "final_sd": Metric("stability", "standard deviation over the last fifth", -1, 0.01),
+    "final_sd": Metric("stability", "standard deviation of return over the last fifth", -1, 0.01),
     "drawdown": Metric("stability", "worst 5% of falls from the running best", -1, 0.025),
     "seed_spread": Metric("stability", "distance of final return from the median seed", -1, 0.01),
+    "absolute_value_bias": Metric("values", "size of the value bias", -1, 0.05, "value"),
     "value_bias": Metric("values", "predicted minus obtained value", 0, 0.05, "value"),
 }
 
@@ -67,12 +69,23 @@ def training_metrics(
 
 
 def diverged_metrics(worst: float, best: float, budget: int) -> dict[str, float]:
-    """A diverged run gets the worst scores that its setting's range of returns allows."""
+    """A diverged run gets the worst scores that its task's range of returns allows."""
     return {
         "final_return": worst,
-        "eval_return": worst,
         "final_sd": (best - worst) / 2,
         "drawdown": best - worst,
         "reached_threshold": False,
         "to_threshold": budget,
     }
+
+
+def distance_from_median(scores: Array) -> Array:
+    """Brown and Forsythe's device: a difference in spread becomes a difference in means."""
+    return np.abs(scores - np.median(scores, axis=-1, keepdims=True))
+
+
+def largest_sane_value(rewards: Array, lengths: Array, gamma: float) -> float:
+    """Ten times what the richest episode would be worth if it went on for ever."""
+    horizon = 1 / max(1 - gamma, 1e-4)
+    worth = np.abs(rewards) * np.maximum(horizon / lengths, 1)
+    return 10 * float(worth.max(initial=100))

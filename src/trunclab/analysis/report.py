@@ -2,9 +2,10 @@
 
 import base64
 import io
-import shutil
-from collections.abc import Iterator
-from itertools import chain
+import math
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,135 +13,204 @@ import jinja2
 import matplotlib
 import pandas as pd
 
-from trunclab.analysis import findings, tables
-from trunclab.analysis.figures import STYLE, return_figures
-from trunclab.analysis.metrics import METRICS
-from trunclab.analysis.settings import ALGORITHMS, Setting, load_settings
+from trunclab.analysis import caveats, external, findings, folder, glossary, tables
+from trunclab.analysis.cells import Cell, load_cells
+from trunclab.analysis.comparisons import Judged, judge
+from trunclab.analysis.figures import STYLE, Sheet, return_figures
+from trunclab.analysis.groups import ALGORITHMS, Group, Names, sheets, titles
 from trunclab.analysis.statistics import mean_and_band
+from trunclab.analysis.sweep_figures import sweep_figures
 from trunclab.analysis.value_figures import value_figures
+from trunclab.config import Config
+from trunclab.errors import TrunclabError
 from trunclab.results.events import EventFile
-from trunclab.results.files import atomic, study_lock, write_text
+from trunclab.results.files import read_study
 
-MOST_SETTINGS_DRAWN = 12
-TERMINAL_COLUMNS = {
-    "setting": "setting",
-    "algo": "algo",
-    "truncation_mode": "mode",
-    "seeds": "seeds",
-    "final_return_mean": "final return",
-    "final_return_sd": "sd",
-    "final_return_iqm": "IQM",
-    "eval_return_mean": "greedy",
-    "value_bias_mean": "value bias",
-    "timeout_fraction": "timeouts",
-}
+MOST_GROUPS_DRAWN = 16
 
 
-def write_report(out: Path, return_scale: float | None = None) -> str:
-    """Returns the short version, for a terminal."""
-    runs, settings = load_settings(out)
-    summary = tables.summary_table(settings)
-    comparisons = tables.comparison_table(settings, return_scale)
-    answers, caveats = findings.answers(comparisons), findings.caveats(runs, settings)
-    drawn = _settings_to_draw(settings)
-    if len(drawn) < len(settings):
-        caveats.append(
-            f"Figures show {len(drawn)} of {len(settings)} settings; the tables have all."
-        )
+@dataclass(repr=False)
+class Report:
+    """Prints as its short version, and displays as its page in a notebook."""
 
-    folder = out / "report"
-    with study_lock(folder):
-        write_text(folder / "summary.csv", tables.as_csv(summary))
-        write_text(folder / "seeds.csv", tables.as_csv(tables.seed_table(settings)))
-        write_text(folder / "comparisons.csv", tables.as_csv(comparisons))
-        _write_aggregates(folder / "aggregate", settings)
-        for stale in chain(folder.glob("figure-*.png"), folder.glob("figure-*.pdf")):
-            stale.unlink()
+    path: Path  # of the page
+    text: str
+    html: str
+    summary: pd.DataFrame
+    comparisons: pd.DataFrame
+    ranking: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        return self.html.partition("<body>")[2].rpartition("</body>")[0]
+
+
+def report(
+    out: str | Path,
+    compare: str | None = None,
+    scale: float | None = None,
+    title: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Report:
+    """Write the report of a study, or of a folder of Monitor files, and return it.
+
+    `compare` is the swept key to test, by default the study's own. `scale` is the return that
+    margins are shares of. `labels` renames modes, algorithms, keys, metrics and axes.
+    """
+    written = write_report(Path(out).expanduser(), compare, scale, title, labels)
+    if not written.summary.seeds.any():
+        raise TrunclabError(f"no run in {out} can be used\n{written}")
+    return written
+
+
+def write_report(
+    out: Path,
+    compare: str | None = None,
+    scale: float | None = None,
+    title: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Report:
+    judged, notes, command = _judged(out, compare, scale)
+    names = Names({**ALGORITHMS, **(labels or {})})
+    answers = list(findings.answers(judged, names))
+    notes += caveats.about_comparisons(judged, names)
+    drawn = _groups_to_draw(judged.groups)
+    if len(drawn) < len(judged.groups):
+        notes.append(f"Curves show {len(drawn)} of {len(judged.groups)}; the tables have all.")
+
+    frames = {
+        "summary": tables.summary_table(judged.cells),
+        "comparisons": tables.comparison_table(judged),
+        "ranking": tables.ranking_table(judged),
+    }
+    readable = {
+        "summary": tables.readable_summary(frames["summary"], names),
+        "comparisons": tables.readable_comparisons(frames["comparisons"], names),
+        "ranking": tables.readable_ranking(frames["ranking"], names),
+    }
+    files = {"seeds.csv": tables.as_csv(tables.seed_table(judged.cells)).encode()}
+    for name, table in readable.items():
+        files[f"{name}.csv"] = tables.as_csv(frames[name]).encode()
+        files[f"{name}.md"] = tables.as_markdown(table).encode()
+        files[f"{name}.tex"] = tables.as_latex(table).encode()
+    figures = list(_figures(judged, drawn, names, title, files))
+
+    with folder.held(out) as home:
+        for name in folder.taken(home, list(files)):
+            notes.append(f"{name} was not written, because a file of yours has that name.")
+            del files[name]
         page = _template().render(
             study=out.resolve().name,
-            runs=len(runs),
+            title=title or glossary.question(judged, names),
+            runs=int(frames["summary"].seeds.sum()),
             answers=answers,
-            caveats=caveats,
-            figures=list(_write_figures(folder, drawn)),
-            summary=summary.to_dict("records"),
-            comparisons=comparisons.groupby(["setting", "a", "b"], sort=False),
-            family=int(comparisons.p.notna().sum()),
-            metrics=METRICS,
-            algorithms=ALGORITHMS,
+            command=command,
+            notes=notes,
+            words=glossary.words(judged, names),
+            settings=glossary.settings(judged.cells),
+            figures=figures,
+            tables=readable,
+            comparisons=frames["comparisons"],
+            is_paired=all(cell.is_paired for cell in judged.cells),
         )
-        write_text(folder / "index.html", page)
-    return _terminal_text(summary, answers, caveats)
+        folder.replace_files(home, files | {"index.html": page.encode()})
+        _write_aggregates(home / "aggregate", judged.cells)
+    text = _terminal_text(readable, answers, notes, command)
+    return Report(home / "index.html", text, page, **frames)
 
 
-def number(value: float) -> str:
-    if pd.isna(value):
-        return "-"
-    return (
-        f"{value:.0f}"
-        if abs(value) >= 1000
-        else f"{value:.4g}"
-        if abs(value) >= 10
-        else f"{value:.3g}"
-    )
+def _judged(out: Path, compare: str | None, scale: float | None) -> tuple[Judged, list[str], str]:
+    """Also notes on the runs, and what would settle the study if it is not settled."""
+    if scale is not None and not 0 < scale < math.inf:
+        raise TrunclabError("the scale must be a positive number")
+    if not any(out.glob("*/seed_*/config.yaml")) and any(out.rglob(external.MONITORS)):
+        return *external.judge_monitors(out, scale), ""
+    runs, cells = load_cells(out)
+    study = read_study(out)
+    judged = judge(cells, compare or study.get("compare"), scale)
+    notes = list(caveats.about_runs(runs, cells))
+    if not findings.is_unsettled(judged):
+        return judged, notes, ""
+    words = ["seeds=auto", *([f"compare={compare}"] if compare else [])]
+    if (most := max(len(cell.runs) for cell in cells)) >= Config.max_seeds:
+        words.append(f"max_seeds={2 * most}")
+    command = study.get("command") or f"<your command> {shlex.quote(f'out={out}')}"
+    return judged, notes, f"{command} {shlex.join(words)}"
 
 
-def _settings_to_draw(settings: list[Setting]) -> list[Setting]:
-    """Those that compare modes come first, then those that score best."""
+def _groups_to_draw(groups: list[Group]) -> list[Group]:
+    """Those that hold a comparison come first, then those that score best."""
 
-    def rank(setting: Setting) -> tuple[bool, float]:
-        scores = pd.concat([cell.scores.eval_return for cell in setting.cells]).dropna()
-        compares = len({cell.mode for cell in setting.cells}) > 1
-        return not compares, -scores.mean() if len(scores) else float("inf")
+    def rank(group: Group) -> tuple[bool, float]:
+        scores = pd.concat([cell.scores.eval_return for cell in group.arms.values()]).dropna()
+        return not group.pairs, -scores.mean() if len(scores) else math.inf
 
-    return sorted(sorted(settings, key=rank)[:MOST_SETTINGS_DRAWN], key=lambda each: each.label)
+    chosen = sorted(groups, key=rank)[:MOST_GROUPS_DRAWN]
+    return [group for group in groups if group in chosen]
 
 
-def _write_figures(folder: Path, settings: list[Setting]) -> Iterator[dict[str, str]]:
+def _figures(
+    judged: Judged, drawn: list[Group], names: Names, title: str | None, files: dict[str, bytes]
+) -> Iterator[dict[str, str]]:
+    """Adds their files to `files`."""
+    every = [sheet for sheet in sheets(judged.groups) if set(sheet) & set(drawn)] if drawn else []
     with matplotlib.rc_context(STYLE):
-        for index, setting in enumerate(settings, 1):
-            prefix = "figure" if len(settings) == 1 else f"figure-{index}"
-            for name, caption, figure in chain(return_figures(setting), value_figures(setting)):
-                png = io.BytesIO()
+        for index, groups in enumerate(every, 1):
+            own_title, labels = titles(groups, names)
+            heading = f"{title}: {own_title}" if title and len(every) > 1 else title or own_title
+            sheet = Sheet(heading, {g: labels[g] for g in groups if g in drawn}, names)
+            pairs = [pair for pair in judged.pairs if pair.group in labels]
+            pictures = [*sweep_figures(sheet, pairs), *return_figures(sheet), *value_figures(sheet)]
+            for name, caption, figure in pictures:
+                stem = f"figure-{name}" if len(every) == 1 else f"figure-{index}-{name}"
+                png, pdf = io.BytesIO(), io.BytesIO()
                 figure.savefig(png, format="png", dpi=160, pil_kwargs={"compress_level": 3})
-                with atomic(folder / f"{prefix}-{name}.png") as file:
-                    file.write(png.getbuffer())
-                with atomic(folder / f"{prefix}-{name}.pdf") as file:
-                    figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+                figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+                files |= {f"{stem}.png": png.getvalue(), f"{stem}.pdf": pdf.getvalue()}
                 yield {
-                    "file": f"{prefix}-{name}",
+                    "file": stem,
                     "caption": caption,
-                    "setting": setting.label,
                     "size": "wide" if figure.get_figwidth() > 6 else "half",
                     "data": base64.b64encode(png.getbuffer()).decode(),
                 }
 
 
-def _write_aggregates(folder: Path, settings: list[Setting]) -> None:
+def _write_aggregates(home: Path, cells: list[Cell]) -> None:
     """TensorBoard cannot average runs, so each cell gets three that are its mean and interval."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for setting in settings:
-        steps = setting.positions.astype(int).tolist()
-        for cell in (cell for cell in setting.cells if len(cell.curves)):
-            lines = mean_and_band(cell.curves.to_numpy())[: 3 if len(cell.curves) > 1 else 1]
-            for name, line in zip(("mean", "ci_low", "ci_high"), lines, strict=False):
-                events = EventFile(folder / cell.name / name)
-                events.add_scalars(["episode/return"], steps, line[:, None].tolist())
+    written = set()
+    for cell in (cell for cell in cells if len(cell.curves)):
+        steps = cell.positions.astype(int).tolist()
+        lines = mean_and_band(cell.curves.to_numpy())[: 3 if len(cell.curves) > 1 else 1]
+        for name, line in zip(("mean", "ci_low", "ci_high"), lines, strict=False):
+            events = EventFile(home / cell.name.replace("/", "-") / name)
+            events.add_scalars(["episode/return"], steps, line[:, None].tolist())
+            written.add(events.path.parent)
+    folder.clear_events(home, kept=written)
 
 
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("trunclab.analysis", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.filters["number"] = number
     return environment.get_template("page.html")
 
 
-def _terminal_text(summary: pd.DataFrame, answers: list[Any], caveats: list[str]) -> str:
-    table = summary[list(TERMINAL_COLUMNS)].rename(columns=TERMINAL_COLUMNS)
-    if not table.setting.any():
-        table = table.drop(columns="setting")
-    lines = table.to_string(index=False, float_format=number, na_rep="-").splitlines()
-    for title, sentences in answers:
-        lines += ["", title, *(f"  {heading}: {sentence}" for heading, sentence in sentences)]
-    lines += [""] * bool(caveats) + [f"Note: {caveat}" for caveat in caveats]
+def _terminal_text(
+    readable: dict[str, pd.DataFrame], answers: list[Any], notes: list[str], command: str
+) -> str:
+    summary = readable["summary"]
+    lines = summary.to_string(index=False).split("\n") if len(summary) else []
+    for title, findings_of, advice in answers:
+        lines += ["", title]
+        for heading, sentence, measure, sizes in findings_of:
+            lines.append(f"  {heading}: {sentence}")
+            lines += [f"    {measure}"] * bool(sizes)
+            lines += [f"      {label}{': ' * bool(label)}{size}" for label, size in sizes]
+        lines.append(f"  What to do: {advice}")
+    lines += [""] * bool(notes) + [f"Note: {note}" for note in notes]
+    lines += ["", "Not settled yet. To add the seeds that it needs:", f"  {command}"] * bool(
+        command
+    )
     # Control characters in a label must not reach the terminal.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)

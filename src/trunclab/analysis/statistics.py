@@ -1,132 +1,157 @@
-"""Paired permutation tests, their intervals, and verdicts. The unit is the seed.
+"""Tests that hold at every number of seeds, so that seeds may be added until they settle.
 
-One matrix product gives a comparison's test, its interval and its equivalence test. The tests
-hold these to `scipy.stats.permutation_test`, which would need a search to give the interval.
+The evidence against "the difference is x" is the t-test's likelihood ratio, averaged over a normal
+prior on the effect size (Lai, 1976). If x is true it is a martingale, so by Ville's inequality it
+ever reaches 1/p with a chance of at most p. That is exact for normal differences, and
+scripts/error-rates measures it for others. Everything here works on arrays of tests at once.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 ALPHA = 0.05
-POWER = 0.8
-RESAMPLES = 2**14
-MOST_RESAMPLES = 2**18
+PRIOR = 2.0  # the variance of the effect, in units of the variance between seeds
+TAIL = 2 / 3  # with this, the test of rare collapses is close to the exact Poisson one
+FEWEST_FOR_EQUIVALENCE = 10
+MOST_SEEDS = 10_000
 
 
-@dataclass(frozen=True)
-class Comparison:
-    seeds: int
-    difference: float
-    ci_low: float
-    ci_high: float
-    p: float
-    p_holm: float
-    margin: float
-    is_equivalent: bool
-    verdict: str
+class Difference(NamedTuple):
+    """Of two arms' means."""
+
+    mean: Array
+    variance: Array  # of that mean
+    seeds: Array
+    freedom: Array
+    pull_down: Array  # how far the lowest seed pulls the mean down
+    pull_up: Array
 
 
-def compare_family(differences: Sequence[Array], margins: Sequence[float]) -> list[Comparison]:
-    """Judge each array of per-seed differences, with Holm's correction over all of them."""
-    family = len(differences)
-    # Enough resamples that the smallest possible p-value survives the correction.
-    resamples = min(max(RESAMPLES, int(10 * family / ALPHA)), MOST_RESAMPLES)
-    tests = [sign_flip_test(d, m, resamples) for d, m in zip(differences, margins, strict=True)]
-    p_holm = holm(np.array([test[2] for test in tests]))
-    p_equivalent = holm(np.array([test[3] for test in tests]))
-    comparisons = []
-    for i, (values, margin, (low, high, p, _)) in enumerate(
-        zip(differences, margins, tests, strict=True)
-    ):
-        mean = float(values.mean())
-        is_equivalent = bool(p_equivalent[i] <= ALPHA and -margin < low and high < margin)
-        if p_holm[i] <= ALPHA:
-            verdict = "higher" if mean > 0 else "lower"
-        elif is_equivalent:
-            verdict = f"equivalent within {margin:.3g}"
-        elif len(values) < 2:
-            verdict = "inconclusive, one seed cannot tell"
-        else:
-            verdict = (
-                f"inconclusive, about {seeds_needed(values, margin, family)} seeds would settle it"
-            )
-        comparisons.append(
-            Comparison(len(values), mean, low, high, p, p_holm[i], margin, is_equivalent, verdict)
-        )
-    return comparisons
+class Decision(NamedTuple):
+    p: Array
+    p_holm: Array
+    is_found: Array
+    is_equivalent: Array
 
 
-def sign_flip_test(
-    differences: Array, margin: float, resamples: int = RESAMPLES
-) -> tuple[float, float, float, float]:
-    """The 95% interval of the mean, the p-value of "it is 0", and that of "it is past the margin".
+def paired(differences: Array) -> Difference:
+    """Seeds are the last axis."""
+    seeds, mean = differences.shape[-1], differences.mean(axis=-1)
+    count = np.full(np.shape(mean), float(seeds))
+    variance = differences.var(axis=-1) / max(seeds - 1, 1)
+    down, up = mean - differences.min(axis=-1), differences.max(axis=-1) - mean
+    return Difference(mean, variance, count, count - 1, down / seeds, up / seeds)
 
-    Flipping the signs of some differences lowers their sum exactly when those have a positive
-    mean. So the test of any shift counts the subset means on each side of it, and the shifts that
-    it keeps lie between two of their quantiles (Hartigan, 1969).
+
+def unpaired(first: Array, second: Array) -> Difference:
+    """Welch's variance, or the pooled one if larger: a small arm may have missed the bad seeds."""
+    a, b = paired(first), paired(second)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        squares = a.variance * a.seeds * a.freedom + b.variance * b.seeds * b.freedom
+        pooled = squares / (a.freedom + b.freedom) * (1 / a.seeds + 1 / b.seeds)
+        welch = a.variance + b.variance
+        freedom = welch**2 / (a.variance**2 / a.freedom + b.variance**2 / b.freedom)
+    return Difference(
+        a.mean - b.mean,
+        np.fmax(welch, pooled),
+        np.minimum(a.seeds, b.seeds),
+        np.fmax(freedom, np.minimum(a.freedom, b.freedom)),
+        np.maximum(a.pull_down, b.pull_up),
+        np.maximum(a.pull_up, b.pull_down),
+    )
+
+
+def p_value(difference: Difference, gap: Array, pull: Array | float = 0.0) -> Array:
+    """Of "the true mean is `gap` away from the one seen"."""
+    spread = 1 + PRIOR * difference.seeds
+    noise = difference.freedom * (difference.variance + TAIL * gap * pull) + 1e-300
+    ratio = (noise + gap**2) / (noise + gap**2 / spread)
+    evidence = (difference.freedom + 1) / 2 * np.log(ratio) - np.log(spread) / 2
+    # Runs that either succeed or fail all favour one arm this often by luck.
+    luck = 2 * 0.25**difference.seeds
+    return np.maximum(np.exp(-np.maximum(evidence, 0)), luck)
+
+
+def p_of_no_difference(difference: Difference) -> Array:
+    return p_value(difference, np.abs(difference.mean))
+
+
+def p_of_a_difference_past(difference: Difference, margin: Array) -> Array:
+    """If the truth lay at the margin, it would be through more seeds like the most extreme one,
+    and those would add variance. Without that term, skewed scores pass far too easily.
     """
-    subsets = _subsets(len(differences), resamples)
-    means = np.sort(subsets @ differences / subsets.sum(axis=1))
-    patterns = len(means) + 1  # flipping nothing counts on both sides
-    tie = 1e-12 * np.abs(differences).max()
-
-    def share_at_most(shift: float) -> float:
-        return float(1 + np.searchsorted(means, shift + tie, side="right")) / patterns
-
-    def share_at_least(shift: float) -> float:
-        return float(patterns - np.searchsorted(means, shift - tie, side="left")) / patterns
-
-    tail = int(patterns * ALPHA / 2)
-    low, high = (means[tail - 1], means[-tail]) if tail else (-math.inf, math.inf)
-    p = min(1.0, 2 * min(share_at_most(0.0), share_at_least(0.0)))
-    return float(low), float(high), p, max(share_at_most(-margin), share_at_least(margin))
+    above = p_value(difference, np.maximum(margin - difference.mean, 0), difference.pull_up)
+    below = p_value(difference, np.maximum(margin + difference.mean, 0), difference.pull_down)
+    return np.where(difference.seeds < FEWEST_FOR_EQUIVALENCE, 1.0, np.maximum(above, below))
 
 
-def holm(p_values: Array) -> Array:
-    order = np.argsort(p_values)
-    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1.0)[np.argsort(order)]
+def radius(difference: Difference) -> Array:
+    """Of the 95% interval: the gap at which `p_value` falls to 0.05."""
+    spread = 1 + PRIOR * difference.seeds
+    ratio = (np.sqrt(spread) / ALPHA) ** (2 / (difference.freedom + 1))
+    is_bounded = (ratio < spread) & (2 * 0.25**difference.seeds <= ALPHA)
+    squared = (ratio - 1) / np.where(is_bounded, 1 - ratio / spread, 1)
+    return np.where(is_bounded, np.sqrt(squared * difference.freedom * difference.variance), np.inf)
 
 
-def seeds_needed(differences: Array, margin: float, family: int) -> int:
-    """Seeds for an 80% chance of a verdict either way, if the effect and noise are as seen."""
-    z = NormalDist().inv_cdf(1 - ALPHA / 2 / family) + NormalDist().inv_cdf(POWER)
-    effect = abs(float(differences.mean()))
-    distance = max(effect, margin - effect)
-    needed = (z * differences.std(ddof=1) / distance) ** 2 if distance else 0.0
-    fewest = math.log2(2 * family / ALPHA)  # below this, no pattern of signs is rare enough
-    seeds = math.ceil(max(needed, fewest, len(differences) * 1.25))
-    step = 10 ** max(len(str(seeds)) - 2, 0)
-    return -(-seeds // step) * step
+def decide(family: Difference, margins: Array, weights: Array) -> Decision:
+    """Tests are the last axis. Findings and equivalences are each corrected as one family."""
+    p = p_of_no_difference(family)
+    p_holm = holm(p, weights)
+    p_equivalent = holm(p_of_a_difference_past(family, margins), weights)
+    return Decision(p, p_holm, p_holm <= ALPHA, p_equivalent <= ALPHA)
+
+
+def holm(p_values: Array, weights: Array) -> Array:
+    """Each test has a share of the error rate by its weight, and passes it on once it is won."""
+    order = np.argsort(p_values / weights, axis=-1)
+    left = np.cumsum(weights[order][..., ::-1], axis=-1)[..., ::-1]
+    steps = np.take_along_axis(p_values / weights, order, -1) * left
+    adjusted = np.minimum(np.maximum.accumulate(steps, axis=-1), 1.0)
+    return np.take_along_axis(adjusted, np.argsort(order, axis=-1), -1)
+
+
+def seeds_needed(family: Difference, margins: Array, weights: Array) -> Array:
+    """For a verdict either way, if effect and noise stay as seen. `MOST_SEEDS` may be too few."""
+    decision = decide(family, margins, weights)
+    counts = np.unique([float(f"{n:.2g}") for n in np.geomspace(4, MOST_SEEDS, 120).round()])
+    counts = counts.reshape(-1, *[1] * family.mean.ndim)
+    growth = counts / family.seeds
+    freedom = (family.freedom + 1) * growth - 1
+    down, up = family.pull_down / growth, family.pull_up / growth
+    later = Difference(family.mean, family.variance / growth, counts, freedom, down, up)
+
+    def passes(p: Array, is_won: Array) -> Array:
+        return p * np.sum(weights * ~is_won, axis=-1, keepdims=True) <= ALPHA * weights
+
+    settles = passes(p_of_no_difference(later), decision.is_found)
+    settles |= passes(p_of_a_difference_past(later, margins), decision.is_equivalent)
+    return np.where(settles & (growth > 1), counts, MOST_SEEDS).min(axis=0)
+
+
+def unseen_collapse_rate(seeds: Array | int, claims: float) -> Any:
+    """A collapse this common would have shown in every claim, 97.5% of the time."""
+    return 1 - (ALPHA / 2 / claims) ** (1 / seeds)
+
+
+def is_clearly_positive(values: Array) -> bool:
+    """A one-sided t-test at 0.5%."""
+    gain = paired(values)
+    return bool(gain.mean > stdtrit(gain.freedom, 0.995) * np.sqrt(gain.variance) + 1e-9)
 
 
 def interquartile_mean(values: Array) -> float:
     cut = len(values) // 4
-    return float(np.sort(values)[cut : len(values) - cut].mean())
+    return float(np.sort(values)[cut : len(values) - cut].mean()) if len(values) else math.nan
 
 
 def mean_and_band(curves: Array) -> tuple[Array, Array, Array]:
     """The mean over seeds (the rows) and its pointwise 95% t interval. One seed gives no band."""
-    seeds, mean = len(curves), curves.mean(axis=0)
-    if seeds < 2:
-        return mean, mean * np.nan, mean * np.nan
-    radius = stdtrit(seeds - 1, 1 - ALPHA / 2) * curves.std(axis=0, ddof=1) / math.sqrt(seeds)
-    return mean, mean - radius, mean + radius
-
-
-@lru_cache(maxsize=2)
-def _subsets(size: int, resamples: int) -> Array:
-    """Non-empty subsets as rows of 0 and 1: all of them if they are few, else a fixed sample."""
-    if size <= math.log2(resamples):
-        return (np.arange(1, 2**size)[:, None] >> np.arange(size) & 1).astype(float)
-    rows = min(resamples, 2**25 // size) - 1
-    chosen = np.random.default_rng(0).integers(0, 2, (rows, size), dtype=np.uint8)
-    return chosen[chosen.any(axis=1)].astype(float)
+    each = paired(curves.T)
+    half = stdtrit(each.freedom, 1 - ALPHA / 2) * np.sqrt(each.variance)
+    return each.mean, each.mean - half, each.mean + half

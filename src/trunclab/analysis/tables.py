@@ -1,136 +1,191 @@
-"""summary.csv, seeds.csv and comparisons.csv."""
+"""The report's tables, and their text as CSV, Markdown and LaTeX."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, fields
+import re
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trunclab.analysis.cells import MODE, SCORES, Cell
+from trunclab.analysis.comparisons import CLAIMS, Comparison, Judged, Pair
+from trunclab.analysis.groups import Group, Names, setting
 from trunclab.analysis.metrics import METRICS
-from trunclab.analysis.settings import ScoredCell, Setting
-from trunclab.analysis.statistics import Comparison, compare_family, interquartile_mean
-from trunclab.truncation import MODES
+from trunclab.analysis.statistics import interquartile_mean
 
-SAME_EXPERIMENT = "same experiment: no episode timed out"
-ALL_DIVERGED = "no answer: every run diverged"
-NO_UPDATES = "no answer: no update ran"
-NEVER_REACHED = "no answer: no run reached the threshold"
-MEANS = [name for name in METRICS if name not in ("final_return", "seed_spread")] + ["value_error"]
-SUMMARY_COLUMNS = [
-    *("cell", "algo", "truncation_mode", "setting", "seeds", "diverged", "missing"),
+KEYS = ["cell", "algo", MODE, "setting"]
+MEANS = [*SCORES[1:8], "value_error"]
+SUMMARY = [
+    *("seeds", "diverged", "missing"),
     *("final_return_mean", "final_return_sd", "final_return_iqm", "eval_return_median"),
     *(f"{name}_mean" for name in MEANS),
     *("never_reached_threshold", "timeout_fraction"),
 ]
+HEADINGS = {
+    MODE: "mode",
+    "algo": "algorithm",
+    "final_return_mean": "final return",
+    "final_return_sd": "sd",
+    "final_return_iqm": "IQM",
+    "eval_return_mean": "greedy",
+    "value_bias_mean": "value bias",
+    "timeout_fraction": "timeouts",
+    "p_holm": "p (Holm)",
+}
+LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[*"},  # the `\\` before a row would take them as its own
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+}
 
 
-def summary_table(settings: list[Setting]) -> pd.DataFrame:
+def summary_table(cells: list[Cell]) -> pd.DataFrame:
     rows = []
-    for setting in settings:
-        for cell in setting.cells:
-            scores, final = cell.scores, cell.scores.final_return.dropna()
-            reached = scores.reached_threshold.dropna()
-            rows.append(
-                _keys(setting, cell)
-                | {
-                    "seeds": len(scores),
-                    "diverged": int(cell.runs.diverged.sum()),
-                    "missing": len(cell.runs) - len(scores),
-                    "final_return_mean": final.mean(),
-                    "final_return_sd": final.std(),
-                    "final_return_iqm": interquartile_mean(final.to_numpy())
-                    if len(final)
-                    else None,
-                    "eval_return_median": scores.eval_return.dropna().median(),
-                    "never_reached_threshold": (reached == 0).sum() if len(reached) else None,
-                    "timeout_fraction": cell.timeout_fraction,
-                }
-                | scores[MEANS].mean().add_suffix("_mean").to_dict()
-            )
-    table = pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
-    return table.astype(dict.fromkeys(SUMMARY_COLUMNS[7:], float))
+    for cell in cells:
+        scores, final = cell.scores, cell.scores.final_return.dropna()
+        reached = scores.reached_threshold.dropna()
+        rows.append(
+            _keys(cell)
+            | {
+                "seeds": len(scores),
+                "diverged": int(cell.runs.diverged.sum()),
+                "missing": len(cell.runs) - len(scores),
+                "final_return_mean": final.mean(),
+                "final_return_sd": final.std(),
+                "final_return_iqm": interquartile_mean(final.to_numpy()),
+                "eval_return_median": scores.eval_return.dropna().median(),
+                "never_reached_threshold": (reached == 0).sum() if len(reached) else np.nan,
+                "timeout_fraction": cell.timeout_fraction,
+            }
+            | scores.mean().add_suffix("_mean").to_dict()
+        )
+    return pd.DataFrame(rows, columns=[*KEYS, *SUMMARY, *_swept(cells)])
 
 
-def seed_table(settings: list[Setting]) -> pd.DataFrame:
-    parts = [
-        cell.scores.drop(columns="seed_spread")
-        .reset_index(names="seed")
-        .assign(**_keys(each, cell))
-        for each in settings
-        for cell in each.cells
+def seed_table(cells: list[Cell]) -> pd.DataFrame:
+    rows = [
+        {"seed": seed} | _keys(cell) | dict(zip(SCORES, scores, strict=True))
+        for cell in cells
+        for seed, scores in zip(cell.scores.index, cell.scores.to_numpy(), strict=True)
     ]
-    table = pd.concat(parts) if parts else pd.DataFrame()
-    return table.reindex(
-        columns=list(dict.fromkeys([*SUMMARY_COLUMNS[:4], "seed", *table.columns]))
+    return pd.DataFrame(rows, columns=[*KEYS, "seed", *SCORES, *_swept(cells)])
+
+
+def comparison_table(judged: Judged) -> pd.DataFrame:
+    rows = [
+        _shared(pair.group) | {"a": pair.a, "b": pair.b} | vars(row)
+        for pair in judged.pairs
+        for row in pair.rows.values()
+    ]
+    columns = ["algo", "a", "b", "setting", *(each.name for each in fields(Comparison)), MODE]
+    return pd.DataFrame(rows, columns=[*columns, *_swept(judged.cells)])
+
+
+def ranking_table(judged: Judged) -> pd.DataFrame:
+    """Algorithms in the order of their means on each claim, and whom each is shown to beat."""
+    rows = []
+    for group in dict.fromkeys(pair.group for pair in judged.rivals):
+        pairs = [pair for pair in judged.rivals if pair.group is group]
+        for claim in reversed(CLAIMS):
+            rows += [_shared(group) | row for row in _ranked(pairs, claim)]
+    columns = ["setting", MODE, "claim", "metric", "rank", "algo", "mean", "better_than"]
+    return pd.DataFrame(rows, columns=[*columns, *_swept(judged.cells)])
+
+
+def _ranked(pairs: list[Pair], claim: str) -> list[dict[str, Any]]:
+    tested = {p: row for p in pairs if (row := p.main.get(claim)) and not np.isnan(row.p)}
+    means: dict[str, float] = {}
+    beaten: dict[str, list[str]] = {arm: [] for arm in pairs[0].group.arms}
+    # Each mean is taken from a pair with the smallest budget, so all cover the same stretch.
+    for pair in sorted(tested, key=lambda pair: -min(cell.budget for cell in pair.cells)):
+        row = tested[pair]
+        means |= {pair.a: row.mean_a, pair.b: row.mean_b}
+        if row.is_found:
+            winner, loser = (pair.a, pair.b) if row.favours_a else (pair.b, pair.a)
+            beaten[winner].append(loser)
+    if not means:
+        return []
+    ranks = (-METRICS[row.metric].better * pd.Series(means)).rank(method="min")
+    return [
+        {"claim": claim, "metric": row.metric, "rank": int(rank), "algo": algo}
+        | {"mean": means[algo], "better_than": beaten[algo]}
+        for algo, rank in ranks.sort_values(kind="stable").items()
+    ]
+
+
+def _keys(cell: Cell) -> dict[str, str]:
+    names = (cell.name, cell.keys["algo"], cell.keys[MODE], setting(cell.swept))
+    return dict(zip(KEYS, names, strict=True)) | cell.swept
+
+
+def _shared(group: Group) -> dict[str, str]:
+    return {"algo": "", MODE: "", "setting": setting(group.shared)} | group.shared
+
+
+def _swept(cells: list[Cell]) -> list[str]:
+    return list(cells[0].swept) if cells else []
+
+
+def number(value: float) -> str:
+    if np.isnan(value):
+        return "-"
+    if 1000 <= abs(value) < 1e9:
+        return f"{value:.0f}"
+    return f"{value + 0:.4g}" if abs(value) >= 10 else f"{value + 0:.3g}"
+
+
+def interval(low: float, high: float) -> str:
+    if np.isnan(low):
+        return "-"
+    return "unbounded" if np.isinf(low) else f"{number(low)} to {number(high)}"
+
+
+def readable_summary(summary: pd.DataFrame, names: Names) -> pd.DataFrame:
+    columns = ["setting", "algo", MODE, "seeds", "diverged", *list(HEADINGS)[2:-1]]
+    return _readable(summary[columns], names)
+
+
+def readable_comparisons(comparisons: pd.DataFrame, names: Names) -> pd.DataFrame:
+    def verdict(row: Any) -> str:
+        if not row.is_equivalent:
+            return str(row.verdict)
+        small = f", by less than {number(row.margin)}" * (row.verdict in ("higher", "lower"))
+        return f"{row.verdict}{small}, but for a collapse in under {row.unseen_collapse_rate:.0%}"
+
+    rows = list(comparisons.itertuples())
+    table = comparisons[["setting", "algo", MODE, "a", "b"]].assign(
+        metric=[names.get(row.metric, METRICS[row.metric].meaning) for row in rows],
+        seeds=comparisons.seeds,
+        difference=comparisons.difference,
+        **{"95% interval": [interval(row.ci_low, row.ci_high) for row in rows]},
+        p_holm=comparisons.p_holm,
+        verdict=[verdict(row) for row in rows],
     )
+    return _readable(table, names)
 
 
-def pairs(cells: list[ScoredCell]) -> Iterator[tuple[ScoredCell, ScoredCell]]:
-    """One algorithm's first mode, which is `bootstrap` if it was run, against each other one."""
-    scored = [cell for cell in cells if len(cell.scores)]
-    return ((scored[0], other) for other in scored[1:])
+def readable_ranking(ranking: pd.DataFrame, names: Names) -> pd.DataFrame:
+    table = ranking[["setting", MODE, "metric", "rank", "algo", "mean"]].assign(
+        metric=[names.get(name, METRICS[name].meaning) for name in ranking.metric],
+        **{"shown to beat": [", ".join(names[a] for a in each) for each in ranking.better_than]},
+    )
+    return _readable(table, names)
 
 
-def comparison_table(settings: list[Setting], return_scale: float | None = None) -> pd.DataFrame:
-    """Every comparison of the report, corrected as one family."""
-    rows, tested, differences, margins = [], [], [], []
-    for setting in settings:
-        scales = _scales(setting, return_scale)
-        for algo, cells in setting.algorithms.items():
-            for a, b in pairs(cells):
-                untestable = _untestable(a, b)
-                for name, paired in paired_differences(a.scores, b.scores):
-                    metric = METRICS[name]
-                    row: dict[str, Any] = {"algo": algo, "a": a.mode, "b": b.mode, "metric": name}
-                    row |= {"setting": setting.label, "claim": metric.claim}
-                    rows.append(row)
-                    if verdict := untestable or _never_reached(name, a, b):
-                        row |= {
-                            "seeds": len(paired),
-                            "difference": paired.mean(),
-                            "verdict": verdict,
-                        }
-                    else:
-                        tested.append(row)
-                        differences.append(paired)
-                        margins.append(metric.margin * scales[metric.scale])
-    for row, comparison in zip(tested, compare_family(differences, margins), strict=True):
-        row |= asdict(comparison)
-    columns = [
-        "algo",
-        "a",
-        "b",
-        "setting",
-        "claim",
-        "metric",
-        *(f.name for f in fields(Comparison)),
-    ]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def _untestable(a: ScoredCell, b: ScoredCell) -> str | None:
-    if all(cell.runs.diverged.sum() == len(cell.scores) for cell in (a, b)):
-        return ALL_DIVERGED
-    sees_clock = any(cell.mode in MODES and MODES[cell.mode].sees_clock for cell in (a, b))
-    is_same = a.timeout_fraction == b.timeout_fraction == 0 and not sees_clock
-    if is_same:
-        return SAME_EXPERIMENT
-    return None if any(cell.runs.updates.gt(0).any() for cell in (a, b)) else NO_UPDATES
-
-
-def _never_reached(metric: str, a: ScoredCell, b: ScoredCell) -> str | None:
-    """Runs that are all charged the whole budget would always come out as equivalent."""
-    if not metric.endswith("to_threshold"):
-        return None
-    return None if any(cell.scores.reached_threshold.any() for cell in (a, b)) else NEVER_REACHED
+def _readable(table: pd.DataFrame, names: Names) -> pd.DataFrame:
+    """All text, and without the columns that hold nothing."""
+    text = table.map(lambda value: names[value] if isinstance(value, str) else number(value))
+    is_used = [column for column in text if column not in KEYS or (text[column] != "").any()]
+    return text[is_used].rename(columns=HEADINGS)
 
 
 def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        value = " ".join(value) if isinstance(value, list) else value
+        is_formula = isinstance(value, str) and re.match(r"(?!-[\d.]+(e-?\d+)?$)\s*[=+@-]", value)
         return "'" + value if is_formula else value
 
     text = table.select_dtypes(exclude="number").columns
@@ -139,31 +194,20 @@ def as_csv(table: pd.DataFrame) -> str:
     )
 
 
-def _keys(setting: Setting, cell: ScoredCell) -> dict[str, Any]:
-    names = (cell.name, cell.algo, cell.mode, setting.label)
-    return dict(zip(SUMMARY_COLUMNS, names, strict=False))
+def as_markdown(table: pd.DataFrame) -> str:
+    rows = [[re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text) for text in row] for row in _rows(table)]
+    rows.insert(1, ["---"] * len(table.columns))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def paired_differences(a: pd.DataFrame, b: pd.DataFrame) -> Iterator[tuple[str, Any]]:
-    """For each metric, a minus b on the seeds that both have."""
-    shared = a.index.intersection(b.index)
-    sides = []
-    for scores in (a.loc[shared], b.loc[shared]):
-        # Brown and Forsythe's device: a difference in spread becomes a difference in means.
-        spread = (scores.final_return - scores.final_return.dropna().median()).abs()
-        sides.append(scores.assign(seed_spread=spread if len(shared) > 2 else np.nan))
-    for name in METRICS:
-        if len(paired := (sides[0][name] - sides[1][name]).dropna().to_numpy()):
-            yield name, paired
+def as_latex(table: pd.DataFrame) -> str:
+    """Needs the booktabs package."""
+    escapes = str.maketrans(LATEX)
+    head, *body = (" & ".join(t.translate(escapes) for t in row) + r" \\" for row in _rows(table))
+    begin = rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}"
+    lines = [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
 
 
-def _scales(setting: Setting, return_scale: float | None) -> dict[str, float]:
-    """What margins are shares of. None of these depends on which mode is which."""
-    pooled = pd.concat([cell.scores for cell in setting.cells]).abs().mean()
-    has_threshold = abs(setting.threshold) > 0
-    own_scale = abs(setting.threshold) if has_threshold else pooled.fillna(0).eval_return
-    return {
-        "return": return_scale or own_scale or 1.0,
-        "budget": setting.budget,
-        "value": pooled.value_obtained or 1.0,
-    }
+def _rows(table: pd.DataFrame) -> list[list[str]]:
+    return [[" ".join(text.split()) for text in row] for row in [table.columns, *table.to_numpy()]]

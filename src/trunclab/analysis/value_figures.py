@@ -8,63 +8,62 @@ import pandas as pd
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from trunclab.analysis.figures import Picture, add_axes, draw_band, label_budget, new_figure
-from trunclab.analysis.settings import ALGORITHMS, ScoredCell, Setting
+from trunclab.analysis.cells import Cell
+from trunclab.analysis.figures import (
+    Picture,
+    Sheet,
+    add_axes,
+    curve_figure,
+    evaluated,
+    file_name,
+    new_figure,
+)
 
 # A sign for each action. Other tasks show the action's number.
 ARROWS = {"TwoGoals": "↑→↓←•", "LastMoment": "•→", "FrozenLake": "←↓→↑", "CliffWalking": "↑→↓←"}
 MOST_LABELLED_STATES = 100
 
 
-def value_figures(setting: Setting) -> Iterator[Picture]:
-    for algo, cells in setting.algorithms.items():
-        if algo not in ALGORITHMS or not (cells := [cell for cell in cells if len(cell.values)]):
-            continue
-        name = ALGORITHMS[algo]
-        if cells[0].evaluations["round"].nunique() > 1:
-            caption = (
-                f"{name}. Error against the exact values: those within the limit for time_aware, "
-                "and those without a limit for the other modes."
-            )
-            yield Picture(f"{algo}-error", caption, _error(setting, cells))
-        if cells[0].values.row.notna().all():
-            caption = f"{name}. Mean state values at an episode's start, and the commonest action."
-            yield Picture(f"{algo}-values", caption, _maps(setting, cells))
+def value_figures(sheet: Sheet) -> Iterator[Picture]:
+    errors = curve_figure(sheet, lambda c: evaluated(c, "value_error"), "mean absolute error")
+    if errors:
+        caption = (
+            "Error against the exact values: those within the limit for time_aware, and those "
+            "without a limit for the other modes."
+        )
+        yield Picture("error", caption, errors)
+    for number, (group, label) in enumerate(sheet.panels.items(), 1):
+        cells = {sheet.name(arm): cell for arm, cell in group.arms.items() if len(cell.values)}
+        is_one_game = len({cell.game for cell in cells.values()}) == 1
+        if is_one_game and all(cell.values.row.notna().all() for cell in cells.values()):
+            name = "-".join([file_name(group.shared.get("algo", "all")), "values"])
+            name += f"-{number}" * (len(sheet.panels) > 1)
+            caption = "Mean state values at an episode's start, and the commonest action."
+            title = ", ".join(filter(None, [sheet.title, label]))
+            yield Picture(name, caption, _maps(title, cells))
 
 
-def _error(setting: Setting, cells: list[ScoredCell]) -> Figure:
-    figure = new_figure(setting, 5.2, 3.4, cells)
-    axes = add_axes(figure, 0.8, 1.0, 4.2, 1.9)
-    for cell in cells:
-        errors = cell.evaluations.pivot(index="seed", columns="round", values="value_error")
-        rounds = errors.columns.to_numpy()
-        draw_band(axes, rounds * setting.budget / rounds.max(), errors.to_numpy(), cell.mode)
-    axes.set(title=ALGORITHMS[cells[0].algo], ylabel="mean absolute error", ylim=(0, None))
-    label_budget(axes, setting)
-    return figure
-
-
-def _maps(setting: Setting, cells: list[ScoredCell]) -> Figure:
-    states = cells[0].values.groupby("state").first()
+def _maps(heading: str, cells: dict[str, Cell]) -> Figure:
+    first = next(iter(cells.values()))
+    states = first.values.groupby("state").first()
     maps: dict[str, tuple[pd.Series, pd.Series | None]] = {
         "exact, no limit": (states.true_unlimited, None),
         "exact, within the limit": (states.true_within_limit, None),
     }
-    for cell in cells:
+    for name, cell in cells.items():
         by_state = cell.values.groupby("state")
-        maps[cell.mode] = (by_state.value.mean(), by_state.action.agg(lambda a: a.mode()[0]))
+        maps[name] = (by_state.value.mean(), by_state.action.agg(lambda a: a.mode()[0]))
 
     rows, columns = states.row.to_numpy(int), states.column.to_numpy(int)
     shape = (rows.max() + 1, columns.max() + 1)
     side = min(3.4 / shape[1], 3.0 / shape[0], 1.0)
     panel, lines = side * shape[0] + 0.45, -(-len(maps) // 2)
-    figure = new_figure(setting, 7.8, panel * lines + 0.95, [])
+    figure = new_figure(heading, 7.8, panel * lines + 0.5, {})
     every = pd.concat([values for values, _ in maps.values()])
     scale = Normalize(every.min(), every.max())
-    signs = next((arrows for name, arrows in ARROWS.items() if name in setting.task), None)
+    signs = next((arrows for name, arrows in ARROWS.items() if name in first.task), None)
     for i, (title, (values, actions)) in enumerate(maps.items()):
-        bottom = 0.7 + panel * (lines - 1 - i // 2)
-        axes = add_axes(figure, 0.3 + 3.8 * (i % 2), bottom, 3.4, side * shape[0])
+        axes = add_axes(figure, 0.3 + 3.8 * (i % 2), 0.3 + panel * (i // 2), 3.4, side * shape[0])
         grid: Any = np.full(shape, np.nan)
         grid[rows, columns] = values
         image = axes.imshow(grid, cmap="cividis", norm=scale)
@@ -81,6 +80,6 @@ def _maps(setting: Setting, cells: list[ScoredCell]) -> Figure:
             axes.text(
                 columns[state], rows[state], text, ha="center", va="center", c=colour, size=size
             )
-    bar = add_axes(figure, 2.4, 0.4, 3.0, 0.1)
+    bar = add_axes(figure, 2.4, panel * lines + 0.1, 3.0, 0.1)
     figure.colorbar(image, bar, orientation="horizontal")
     return figure

@@ -1,0 +1,180 @@
+"""Score every seed of every cell of a stored study."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trunclab.analysis import metrics
+from trunclab.analysis.statistics import FEWEST_FOR_EQUIVALENCE
+from trunclab.errors import TrunclabError
+from trunclab.results.files import flatten
+from trunclab.results.load import load_tables, setting_columns
+from trunclab.truncation import is_timeout
+
+MODE = "truncation_mode"
+# Cells that differ in one of these play different games.
+TASK_KEYS = ("env.id", "env.factory", "env.kwargs.", "env.time_limit", "eval.time_limit")
+# The margins come from this many seeds of a cell, so adding more does not move them.
+PILOT = FEWEST_FOR_EQUIVALENCE
+SCORES = [
+    *("final_return", "eval_return", "area_under_curve", "episodes_to_threshold"),
+    *("steps_to_threshold", "final_sd", "drawdown", "value_bias", "reached_threshold"),
+    *("value_obtained", "value_error"),
+]
+RANDOM = {"final_return": "random_training_return", "eval_return": "random_return"}
+
+
+@dataclass(eq=False)
+class Cell:
+    name: str
+    keys: dict[str, str]  # its settings as text, with `algo` and `truncation_mode`
+    unit: str  # of the budget: "episodes" or "steps"
+    budget: int
+    runs: pd.DataFrame  # by seed: `status`, `diverged`, and run.json's other facts
+    episodes: pd.DataFrame
+    evaluations: pd.DataFrame = field(default_factory=pd.DataFrame)  # of the runs that finished
+    values: pd.DataFrame = field(default_factory=pd.DataFrame)
+    threshold: float = np.nan
+    timeout_fraction: float = np.nan
+    is_paired: bool = True  # a seed has the same randomness in the other cells
+    swept: dict[str, str] = field(default_factory=dict)  # the keys that tell it from the others
+    scores: pd.DataFrame = field(init=False)  # a row for each seed that finished or diverged
+    curves: pd.DataFrame = field(init=False)
+
+    @property
+    def task(self) -> str:
+        return self.keys.get("env.id") or self.keys.get("env.factory", "")
+
+    @property
+    def game(self) -> tuple[tuple[str, str], ...]:
+        return tuple(sorted(item for item in self.keys.items() if item[0].startswith(TASK_KEYS)))
+
+    @property
+    def has_own_evaluation_limit(self) -> bool:
+        return self.keys.get("eval.time_limit", "None") != "None"
+
+    @property
+    def positions(self) -> metrics.Array:
+        """Where each point of a curve ends."""
+        return metrics.curve_edges(self.budget)[1:]
+
+    @property
+    def pilot_returns(self) -> metrics.Array:
+        episodes = self.episodes
+        return episodes["return"].to_numpy()[np.isin(episodes.seed, self.scores.index[:PILOT])]
+
+
+def load_cells(out: Path) -> tuple[pd.DataFrame, list[Cell]]:
+    runs, tables = load_tables(out, ["episodes", "evaluations", "values"])
+    rows = {name: table.groupby("cell").indices for name, table in tables.items()}
+    numbers = {name: table.select_dtypes("number") for name, table in tables.items()}
+    cells = []
+    for name, own in runs.groupby("cell"):
+        if "train.rounds" in own and own["train.rounds"].notna().any():
+            parts = (numbers[each].iloc[rows[each].get(name, [])] for each in tables)
+            cells.append(_cell(name, own.set_index("seed"), *parts))
+    score(cells)
+    return runs, cells
+
+
+def _cell(
+    name: str,
+    runs: pd.DataFrame,
+    episodes: pd.DataFrame,
+    evaluations: pd.DataFrame,
+    values: pd.DataFrame,
+) -> Cell:
+    keys = _keys(name, runs)
+    collect, rounds = keys["train.collect"], int(keys["train.rounds"])
+    unit, budget = ("episodes", 1) if collect == "episode" else ("steps", int(collect))
+    sane = metrics.largest_sane_value(
+        episodes.shaped_return.to_numpy(), episodes.length.to_numpy(), float(keys["train.gamma"])
+    )
+    final = evaluations.drop_duplicates("seed", keep="last")
+    exploded = runs.index.isin(final.seed[final.value_predicted.abs() > sane])
+    is_done = runs.status == "done"
+    runs = runs.assign(diverged=runs.diverged | (exploded & is_done))
+    healthy = runs.index[is_done & ~runs.diverged]
+    timeouts = is_timeout(episodes.terminated, episodes.truncated)
+    return Cell(
+        name,
+        keys,
+        unit,
+        budget * rounds,
+        runs,
+        episodes,
+        *(table[table.seed.isin(healthy)] for table in (evaluations, values)),
+        threshold=float(runs.threshold.astype(float).max()),
+        timeout_fraction=float(timeouts.mean()) if len(timeouts) else np.nan,
+    )
+
+
+def _keys(name: str, runs: pd.DataFrame) -> dict[str, str]:
+    """Each of `kwargs` is a key of its own."""
+    columns = [column for column in setting_columns(runs) if column != "algo.name"]
+    columns = ["algo", MODE, *columns]
+    keys: dict[str, Any] = {}
+    for column, values in zip(columns, runs[columns].to_numpy(object).T, strict=True):
+        known = {_text(value) for value in values if value == value}
+        if len(known) > 1:
+            raise TrunclabError(f"the runs in {name} differ in {column}; move them apart")
+        for text in known:
+            is_kwargs = column.endswith(".kwargs")
+            keys |= flatten(json.loads(text), f"{column}.") if is_kwargs else {column: text}
+    del keys["env.id" if keys["env.id"] == "None" else "env.factory"]
+    return {key: _text(value) for key, value in keys.items()}
+
+
+def _text(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def score(cells: list[Cell]) -> None:
+    """Fill in scores and curves. What is "the worst" is the same for all who play one game."""
+    for game in {cell.game for cell in cells}:
+        own = [cell for cell in cells if cell.game == game]
+        training = pd.Series(np.concatenate([cell.episodes["return"] for cell in own]))
+        greedy = np.concatenate([cell.evaluations.get("return", []) for cell in own])
+        worst, best = training.min(), training.max()
+        for cell in own:
+            if cell.threshold <= worst:  # then it was meant for a longer limit or other rewards
+                cell.threshold = np.nan
+            _score(cell, worst, best, np.fmin.reduce(greedy, initial=worst))
+
+
+def _score(cell: Cell, worst: float, best: float, worst_greedy: float) -> None:
+    budget, episodes, runs = cell.budget, cell.episodes, cell.runs
+    rows_of = episodes.groupby("seed").indices
+    all_ends = episodes["episode" if cell.unit == "episodes" else "env_steps"].to_numpy(float)
+    all_returns = episodes["return"].to_numpy(float)
+    evaluations = cell.evaluations.rename(columns={"return": "eval_return"})
+    evaluated = {row["seed"]: row for row in evaluations.to_dict("records")}  # the last of each
+    widths = np.diff(metrics.curve_edges(budget))
+
+    scores, curves = {}, {}
+    for seed, diverged in runs.diverged[(runs.status == "done") | runs.diverged].items():
+        rows = rows_of.get(seed, [])
+        ends, returns = all_ends[rows], all_returns[rows]
+        own = scores[seed] = {"eval_return": worst_greedy} if diverged else evaluated.get(seed, {})
+        if diverged and not np.isnan(worst):
+            own |= metrics.diverged_metrics(worst, best, budget)
+        elif len(ends) and ends[-1] > 0.8 * budget:  # an older episode is no final score
+            own |= metrics.training_metrics(ends, returns, budget, cell.threshold)
+        else:
+            continue
+        after = worst if diverged else returns[-1]
+        curves[seed] = metrics.learning_curve(ends, returns, budget, after)
+        own["area_under_curve"] = np.average(curves[seed], weights=widths)
+        own[f"{cell.unit}_to_threshold"] = own["to_threshold"]
+
+    cell.scores = pd.DataFrame(list(scores.values()), list(scores), SCORES, dtype=float)
+    if np.isnan(cell.threshold):
+        cell.scores[["reached_threshold", f"{cell.unit}_to_threshold"]] = np.nan
+    # It is withheld where a cut spoiled it, often in the best seeds. The rest are no fair sample.
+    if cell.scores.value_bias[~runs.diverged].isna().any():
+        cell.scores[["value_bias", "value_obtained"]] = np.nan
+    cell.curves = pd.DataFrame(np.array(list(curves.values())), list(curves))

@@ -1,0 +1,51 @@
+"""`seeds=auto`: how many seeds each cell should have next."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trunclab.analysis.cells import load_cells
+from trunclab.analysis.comparisons import Comparison, judge
+
+STEP = 10  # seeds to start with, and the fewest to add
+FEWEST_TO_STOP_ON_EQUIVALENCE = 20
+
+
+def wanted_seeds(
+    out: Path, cells: Sequence[str], max_seeds: int, compare: str | None = None
+) -> dict[str, int]:
+    """Each named cell should have seeds 0 to count - 1. Train them and ask again, until no count
+    grows. The answer rests only on whole rounds, so an interrupted study takes the same path.
+    """
+    stored = {cell.name: cell for cell in load_cells(out)[1]} if any(out.glob("*/seed_*")) else {}
+    present = {name: set(cell.runs.index) for name, cell in stored.items()}
+    has = {name: min(set(range(len(seeds) + 1)) - seeds) for name, seeds in present.items()}
+    wanted = {name: max(has.get(name, 0), min(STEP, max_seeds)) for name in cells}
+    for name, count in wanted.items():
+        if name not in stored or not set(range(count)) <= set(stored[name].scores.index):
+            return wanted
+
+    for pair in judge(list(stored.values()), compare).pairs:
+        names = [cell.name for cell in pair.cells]
+        if needs := [_needed(row) for row in pair.claims if not is_settled(row)]:
+            count = int(next_count(min(has[name] for name in names), max(needs)))
+            # A cell that this command does not train is as far as its partner need go.
+            count = min(count, max_seeds, *(has[name] for name in names if name not in wanted))
+            wanted |= {name: max(wanted[name], count) for name in names if name in wanted}
+    return wanted
+
+
+def is_settled(row: Comparison) -> bool:
+    is_hasty = row.verdict.startswith("equivalent") and row.seeds < FEWEST_TO_STOP_ON_EQUIVALENCE
+    return not (row.is_open or is_hasty)
+
+
+def next_count(seeds: Any, needed: Any) -> Any:
+    """An early estimate of what is needed is rough, so go at most half as far again."""
+    return np.ceil(np.maximum(np.minimum(needed, 1.5 * seeds), seeds + 1) / STEP) * STEP
+
+
+def _needed(row: Comparison) -> float:
+    return float(np.fmax(row.seeds_needed, FEWEST_TO_STOP_ON_EQUIVALENCE))
