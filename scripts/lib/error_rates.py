@@ -73,7 +73,7 @@ def false_equivalences(shape, pairs, reports, looks=LOOKS):
 
 
 def seeds_to_settle(effect, margin, pairs, reports):
-    """Where `seeds=auto` stops for one claim, while the others stay open. In standard deviations."""
+    """Where `seeds=auto` stops for one claim, while others stay open. In standard deviations."""
     rng, tests = np.random.default_rng(2), pairs * len(CLAIMS)
     differences = rng.normal(0, 1, (reports, tests, LOOKS[-1]))
     differences[:, 0] += effect

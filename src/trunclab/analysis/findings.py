@@ -25,7 +25,7 @@ UNANSWERED = {
     comparisons.ALL_DIVERGED: ("every run diverged", "Try a lower train.lr, or train.grad_clip."),
     comparisons.NO_UPDATES: ("no update ran, so nothing was learned", "Try more train.rounds."),
     comparisons.NOTHING_LEARNED: (
-        "nothing was learned: neither is clearly better than a random policy",
+        "nothing was learned, as neither clearly beats a random policy's return",
         "Train for longer (train.rounds), or try another train.lr or algo; if the task needs "
         "memory, env.frame_stack may help.",
     ),
@@ -139,8 +139,11 @@ def _size(pair: Pair, row: Comparison) -> str:
 
 def _advice(a: str, b: str, pairs: dict[str, Pair]) -> str:
     def advise(pair: Pair) -> str:
+        values = pair.main.get("values")
+        accurate = values and _matters(values) and (a if values.favours_a else b)
         if why := _why_unanswered(pair):
-            return why[1].removesuffix(".")
+            advice = why[1].removesuffix(".")
+            return f"For values, prefer {accurate}. For returns: {advice}" if accurate else advice
         # Being steady or quick is no merit in the arm that ends worse.
         found = [row for row in pair.claims if _matters(row)]
         deciding = [row for row in found if row.claim == "performance"] or found
@@ -151,10 +154,7 @@ def _advice(a: str, b: str, pairs: dict[str, Pair]) -> str:
             return f"Prefer {winners.pop()}"
         if not all(map(is_settled, pair.claims)):
             return "Add seeds before you choose"
-        values = pair.main.get("values")
-        if values and _matters(values):
-            return f"For returns either will do; for values, prefer {a if values.favours_a else b}"
-        return "Either will do"
+        return f"For values, prefer {accurate}; for returns, either" if accurate else "Use either"
 
     return _joined({label: advise(pair) for label, pair in pairs.items()}, ". ")
 
