@@ -10,9 +10,10 @@ from pathlib import Path
 import imageio.v2 as imageio
 import pandas as pd
 import pytest
+import submitit
 import yaml
 from PIL import Image
-from support import QUICK, ROOT, command, config, results, train
+from support import QUICK, ROOT, TESTS, command, config, results, train
 
 import trunclab
 from trunclab import analysis
@@ -83,6 +84,19 @@ def test_jobs_run_the_settings_that_were_checked(cli, tmp_path):
     assert cli("--config-dir=.", *words, "hydra.launcher.n_jobs=2", "out=a")[0] == 0
     runs = trunclab.load_study("a").runs
     assert list(zip(runs.status, runs["train.lr"], strict=True)) == [("done", 0.002)] * 4
+
+
+def test_a_clusters_dead_task_is_named_and_no_other_is_sent_again(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(submitit.Job, "_results_timeout_s", 0)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [TESTS, ROOT / "src"])))
+    task = ["env=gym", "env.factory=fragile_envs:Fragile", "env.time_limit=4"]
+    task += ["+env.kwargs={how:segfault,seed:${seed}}"]
+    sharded = ["hydra/launcher=submitit_local", "seeds=2", "seeds_per_job=1"]
+    status, output = cli(*task, *sharded, "out=far")
+    assert (status, "seed 1: its task died" in output) == (1, True), output
+    assert len(list(tmp_path.glob("far/.submitit/*/*submitted.pkl"))) == 2
+    train(tmp_path / "near", config(*task, "seeds=1"))
+    assert results(tmp_path / "near") == results(tmp_path / "far")
 
 
 def test_without_a_sweeper_it_is_a_study_all_the_same(cli):

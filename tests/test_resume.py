@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -11,24 +10,36 @@ import time
 from dataclasses import replace
 
 import pytest
-from support import QUICK, ROOT, command, config, results, scalars, start, toy, train
+from support import ROOT, config, results, scalars, start, toy, train
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
 import trunclab
 from trunclab.results.events import EventFile
 from trunclab.results.files import study_lock
-from trunclab.study.control import Control
+from trunclab.run.stack import Stack
+
+PPO = ["algo=ppo", "train.envs=2", "train.collect=10", "train.batch_size=5", "ppo.epochs=2"]
+SHORT = [
+    "train.rounds=30",
+    "train.warmup=10",
+    "train.gamma=0.5",
+    "env.time_limit=7",
+    "eval.every=9",
+]
 
 
 def interrupt(out, settings, after_round, monkeypatch):
-    def stop_there(control, fraction):
-        if fraction >= after_round / settings.train.rounds and not control.stopping:
+    play_round = Stack.play_round
+
+    def stop_there(stack):
+        play_round(stack)
+        if stack.done == after_round:
             signal.raise_signal(signal.SIGINT)
-            control.stopping = True
+            stack.control.stopping = True
 
     with monkeypatch.context() as patch:
-        patch.setattr(Control, "fraction_done", property(lambda _: 0, stop_there), raising=False)
+        patch.setattr(Stack, "play_round", stop_there)
         with pytest.raises(KeyboardInterrupt, match="To continue"):
             trunclab.train(settings, out)
 
@@ -74,8 +85,15 @@ def assert_same_study(one, other):
             "env.time_limit=30",
         ),
         toy("GlobalRandom", "env.time_limit=25", "train.rounds=30"),
+        config("env=pendulum", *PPO, *SHORT),
+        toy("Walk", *PPO, *SHORT),
+        config("env=pendulum", "algo=sac", "train.collect=4", "train.batch_size=8", *SHORT),
+        config("env=maze", "algo=tabular", "train.collect=4", "train.buffer_size=64", *SHORT),
     ],
-    ids=["cartpole", "prioritized", "unpicklable", "box2d", "minatar", "global random"],
+    ids=[
+        *("cartpole", "prioritized", "unpicklable", "box2d", "minatar", "global random"),
+        *("ppo", "ppo through gymnasium", "sac", "tabular"),
+    ],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settings):
     train(tmp_path / "whole", settings)
@@ -88,7 +106,9 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settin
 
 
 def test_an_environment_that_does_not_reproduce_is_reported(tmp_path, monkeypatch):
-    settings = toy("Unseeded", "env.time_limit=7", "seeds=1")
+    settings = config(
+        "env=gym", "env.factory=fragile_envs:Unrepeatable", "env.time_limit=7", "seeds=1"
+    )
     interrupt(tmp_path, settings, 5, monkeypatch)
     train(tmp_path, settings)
     runs, episodes = trunclab.load_study(tmp_path)
@@ -182,18 +202,6 @@ def test_a_sweep_killed_at_random_moments_ends_the_same():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "4 runs are identical" in done.stdout
-
-
-def test_submitit_shards_seeds_over_tasks_and_sends_again_only_a_dead_ones(tmp_path):
-    task = ["env=gym", "env.factory=fragile_envs:Fragile", "env.time_limit=4", *QUICK]
-    task += ["+env.kwargs={how:segfault,victim:2,seed:${seed}}"]
-    sharded = ["hydra/launcher=submitit_local", "seeds=3", "seeds_per_job=2"]
-    status, output = command(*task, *sharded, f"out={tmp_path}/far")
-    assert status == 1, output
-    assert re.search(r"Failed:\n  \S+, seed 2: its task died", output)
-    assert len(list(tmp_path.glob("far/.submitit/*/*submitted.pkl"))) == 4  # [0], [1, 2], [1], [2]
-    train(tmp_path / "near", trunclab.make_config(*task, "seeds=2"))
-    assert results(tmp_path / "near") == results(tmp_path / "far")
 
 
 def test_a_running_tensorboard_follows_a_resume(tmp_path):

@@ -10,8 +10,9 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from trunclab.compiled import njit
 
 
 class Stream(IntEnum):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from trunclab.arguments import keywords
 from trunclab.config import Reward
 from trunclab.errors import TrunclabError
 from trunclab.plugins import resolve
@@ -52,7 +53,7 @@ def load_reward(settings: Reward) -> Callable[[Step], NDArray[np.float64]]:
         raise TrunclabError(
             f"reward.function={settings.function} must take one step and reward.kwargs: {error}"
         ) from None
-    function = partial(target, **settings.kwargs)
+    function = partial(target, **keywords(target, settings.kwargs, seed=None))
     if getattr(target, "batched", False):
         return function
 

@@ -30,9 +30,8 @@ def attempt(
     try:
         if is_elsewhere:
             job = Job(_checked_here(job.cell), job.seeds)
-        with Control(job.cell.config.hang_seconds).connected(
-            out, job.name, owns_process
-        ) as control:
+        control = Control(job.cell.config.hang_seconds)
+        with control.connected(out, job.name, owns_process):
             _run(job, out, control)
     except SourceChanged as error:
         return error
