@@ -32,7 +32,9 @@ def toy(name, *overrides, **values):
 def train(out, settings):
     """Train, and return the runs' folders by seed."""
     trunclab.train(settings, out)
-    return sorted(Path(out).glob(f"*-{settings.algo.name}-{settings.truncation_mode}-*/seed_*"))
+    return sorted(
+        Path(out).glob(f"*-{settings.cell.split('-')[1]}-{settings.truncation_mode}-*/seed_*")
+    )
 
 
 def results(out):

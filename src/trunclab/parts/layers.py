@@ -29,7 +29,7 @@ class Linear(nn.Module):
         def initial(weight: Tensor, generator: torch.Generator) -> Any:
             if gain is None:
                 return weight.uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
-            return nn.init.orthogonal_(weight, gain, generator)  # type: ignore[arg-type]
+            return nn.init.orthogonal_(weight, gain, generator)
 
         self.weight = seeds.parameter(inputs, outputs, fill=initial)
         self.bias = seeds.parameter(1, outputs, fill=initial if gain is None else 0.0)

@@ -22,7 +22,7 @@ from trunclab.truncation import Mode
 State = dict[str, NDArray[Any]]
 Plugins = Mapping[str, Callable[..., Any]]  # by role: agent, network, objective, loss
 Kind = TypeVar("Kind")
-LOSSES = {"mse": functional.mse_loss, "huber": functional.huber_loss}
+LOSSES: Plugins = {"mse": functional.mse_loss, "huber": functional.huber_loss}
 
 
 class Stored(ABC):

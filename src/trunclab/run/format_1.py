@@ -37,6 +37,6 @@ def migrated(
     q = x @ weights["head.weight"] + weights["head.bias"]
     if network["dueling"]:
         q = q[..., :1] + q[..., 1:] - q[..., 1:].mean(dim=2, keepdim=True)
-    witness = {"rows": rows, "t": t, "values": q.amax(2), "actions": q.argmax(2, keepdim=True)}
+    witness = {"rows": rows, "t": t, "values": q.amax(2), "outputs 0": q}
     added = {"statistics": features.state_dict(), "sources": {}, "masks": torch.zeros(1, 0)}
     return model | added | {"witness": witness}, config

@@ -175,19 +175,26 @@ def _read_model(run_dir: Path) -> dict[str, Any]:
 
 
 def _answers(agent: Agent, seen: Seen) -> dict[str, Array]:
-    values = np.array(agent.value(seen), np.float32)
-    return {"values": values, "actions": np.array(agent.act(seen, None), np.float32)}
+    """Not discrete actions, as rounding tips a near tie, but the outputs that they come from."""
+    answers = {"values": np.array(agent.value(seen), np.float32)}
+    actions = np.array(agent.act(seen, None), np.float32)
+    if seen.spaces.is_continuous:
+        return answers | {"actions": actions}
+    for i, forward in enumerate(seen.forwards):
+        outputs = forward(seen)
+        answers[f"outputs {i}"] = np.array(outputs[0] if isinstance(outputs, tuple) else outputs)
+    return answers
 
 
 def _answers_the_same(agent: Agent, witness: dict[str, torch.Tensor]) -> bool:
     old = {name: tensor.numpy() for name, tensor in witness.items()}
-    new = _answers(agent, Seen(agent.setup.spaces, old["rows"], old["t"]))
-    close = {
-        name: np.isclose(new[name], old[name], atol=1e-3 * np.abs(old[name]).max() + 1e-6)
-        for name in new
-    }
-    # Another processor's rounding may tip a near tie between two actions.
-    return bool(close["values"].all() and close["actions"].mean() > 0.8)
+    new = _answers(agent, Seen(agent.setup.spaces, old.pop("rows"), old.pop("t")))
+    return all(
+        name in new
+        and new[name].shape == then.shape
+        and np.allclose(new[name], then, atol=1e-3 * np.abs(then).max() + 1e-5, equal_nan=True)
+        for name, then in old.items()
+    )
 
 
 def _source(code: Any) -> str:

@@ -16,7 +16,7 @@ from trunclab.config import Config
 from trunclab.envs.batch import EnvBatch, State
 from trunclab.errors import TrunclabError, explain, where
 from trunclab.fast import trust
-from trunclab.parts import Rollout, Setup, Update, evaluating
+from trunclab.parts import Rollout, Seen, Setup, Update, evaluating
 from trunclab.parts.setup import Plugins
 from trunclab.run.loop import Loop
 from trunclab.run.player import Player
@@ -192,7 +192,8 @@ def _rehearse(config: Config, spaces: Spaces, plugins: Plugins, verdict: Verdict
                 metrics += update.take_means()[1].values()
             watched += [each[WATCHED] for each in metrics]
         with evaluating(agent.network):
-            watched += [agent.value(player.seen)[WATCHED], _weights(agent) - first]
+            seen = Seen(spaces, player.seen.rows, player.seen.t)
+            watched += [agent.value(seen)[WATCHED], _weights(agent) - first]
         draws_globally = generators.state() != untouched
         _require_all_used(setup)
         return Outcome(watched, draws_globally, variables.python_state(len(MATES)), setup.obstacles)
@@ -221,13 +222,13 @@ def _weights(agent: Any) -> Array:
 
 def _differ(one: Outcome, other: Outcome) -> bool:
     for a, b in zip(one.watched, other.watched, strict=False):
-        a, b = np.nan_to_num(np.float64(a)), np.nan_to_num(np.float64(b))
+        a, b = (np.nan_to_num(np.asarray(each, float)) for each in (a, b))
         if a.shape != b.shape or np.linalg.norm(a - b) > TOLERANCE * np.linalg.norm(a) + 1e-6:
             return True
     return False
 
 
 def _short(path: str) -> str:
-    """The variable's own name, with any keys after it."""
+    """The variable's own name."""
     *_, name = (each for each in path.split("/") if not each.isdigit())
-    return name
+    return name.replace("__defaults__", "a default argument")
