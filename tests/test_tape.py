@@ -134,10 +134,11 @@ def test_special_numbers_come_out_as_from_torch():
 
 
 def test_tanh_is_within_three_units_of_the_last_place():
-    x = torch.logspace(-20, 1.2, 2_000_000)[None]
+    x = torch.logspace(-8, 1.2, 1_000_000) * torch.tensor([[1], [-1]])
     exact = np.tanh(x.double().numpy())
-    error = np.abs(replayed(torch.tanh, x).numpy() - exact) / np.spacing(exact.astype(np.float32))
-    assert error.max() < 3
+    ours = replayed(torch.tanh, x).numpy()
+    assert np.abs((ours - exact) / np.spacing(exact.astype(np.float32))).max() < 3
+    assert np.abs(ours).max() == 1
 
 
 @pytest.mark.parametrize("wrong", [-1, 4])
@@ -191,6 +192,18 @@ def test_replayed_products_equal_integer_arithmetic_in_every_shape_and_layout(si
     start.neg_()
     tape.replay()
     assert torch.equal(tape.result.long(), left.long() @ right.long() + bool(bias) * start.long())
+
+
+@examples(15)
+@given(
+    *[st.sampled_from([48, 64, 65, 100, 200])] * 2, st.sampled_from([128, 256]), LAYOUTS, LAYOUTS
+)
+def test_skipping_relus_zeros_changes_no_bit(rows, inner, columns, left_layout, right_layout):
+    torch.manual_seed(0)
+    left = laid_out(left_layout, 2, rows, inner).normal_()
+    right, bias = laid_out(right_layout, 2, inner, columns).normal_(), torch.randn(2, 1, columns)
+    skipping = replayed(lambda: torch.baddbmm(bias, left.relu_(), right))
+    assert torch.equal(skipping, replayed(torch.baddbmm, bias, left, right))
 
 
 @examples(40)

@@ -3,6 +3,7 @@
 Arithmetic on a `Value` computes nothing. It appends the instruction to a function's `Code`.
 """
 
+import ctypes
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +36,7 @@ class Code:
 
     def constant(self, number: float, dtype: torch.dtype, width: int = 1) -> "Value":
         if dtype.is_floating_point:
-            rounded = torch.tensor(number, dtype=torch.float64).to(dtype).item()
+            rounded = ctypes.c_float(number).value if dtype == torch.float32 else number
             text = "0x" + struct.pack(">d", rounded).hex()
         else:
             text = str(int(bool(number) if dtype == torch.bool else number))
@@ -53,13 +54,25 @@ class Code:
             yield from range(min(stop, 1))
             return
         counter = self.variable(self.constant(0, torch.int64))
+        for _ in self._while(lambda: counter.get() < stop):
+            yield counter.get()
+            counter.set(counter.get() + step)
+
+    def ones(self, mask: "Value") -> Iterator["Value"]:
+        """A loop over the places of its ones, from the lowest."""
+        rest = self.variable(mask)
+        for _ in self._while(lambda: rest.get().ne(0)):
+            yield mask.new(f"call i64 @llvm.cttz.i64({rest.get().typed}, i1 true)")
+            rest.set(rest.get() & (rest.get() - 1))
+
+    def _while(self, test: Callable[[], "Value"]) -> Iterator[None]:
         body, end = next(self._names), next(self._names)
-        self.lines += [f"br {(counter.get() < stop).typed}, label {body}, label {end}"]
-        self.lines.append(f"{body[1:]}:")
-        yield counter.get()
-        counter.set(counter.get() + step)
-        self.lines += [f"br {(counter.get() < stop).typed}, label {body}, label {end}"]
-        self.lines.append(f"{end[1:]}:")
+        self._branch(test(), body, end, then=body)
+        yield
+        self._branch(test(), body, end, then=end)
+
+    def _branch(self, test: "Value", if_true: str, if_false: str, then: str) -> None:
+        self.lines += [f"br {test.typed}, label {if_true}, label {if_false}", f"{then[1:]}:"]
 
     def tiles(self, length: int, size: int) -> Iterator[tuple[Any, int]]:
         """The start and size of each tile: a loop over the whole ones, then what is left."""
@@ -70,10 +83,8 @@ class Code:
             yield length - rest, rest
 
     def check(self, index: "Value", length: int) -> None:
-        every = f"call i1 @llvm.vector.reduce.and.v{index.width}i1"
-        inside, onward = (index >= 0) & (index < length), next(self._names)
-        passed = self.emit(f"{every}({inside.typed})") if index.width > 1 else inside.name
-        self.lines += [f"br i1 {passed}, label {onward}, label %refuse", f"{onward[1:]}:"]
+        outside, onward = ((index < 0) | (index >= length)).as_bits(), next(self._names)
+        self._branch(outside.eq(0), onward, "%refuse", then=onward)
 
     def __str__(self) -> str:
         return "\n".join([*self.lines, "ret i8 0", "refuse:", "ret i8 1"])
@@ -132,6 +143,12 @@ class Value:
         into = Value(self.code, "", dtype, self.width).type
         return self.new(f"{how or usual} {self.typed} to {into}", dtype)
 
+    def as_bits(self) -> "Value":
+        """Up to 64 truth values as one number."""
+        packed = self.code.emit(f"bitcast {self.typed} to i{self.width}")
+        how = "zext" if self.width < 64 else "bitcast"
+        return self.new(f"{how} i{self.width} {packed} to i64", torch.int64, 1)
+
     def call(self, function: str, *others: Any) -> "Value":
         """One of LLVM's functions of floats."""
         suffix = f"v{self.width}" * (self.width > 1) + f"f{8 * self.dtype.itemsize}"
@@ -156,7 +173,7 @@ class Value:
     __add__ = __radd__ = partialmethod(_binary, "fadd", "add")
     __sub__ = partialmethod(_binary, "fsub", "sub")
     __mul__ = __rmul__ = partialmethod(_binary, "fmul", "mul")
-    __truediv__ = partialmethod(_binary, "fdiv", "sdiv")
+    __truediv__ = __floordiv__ = partialmethod(_binary, "fdiv", "sdiv")
     __and__ = partialmethod(_binary, "", "and")
     __or__ = partialmethod(_binary, "", "or")
     __lshift__ = partialmethod(_binary, "", "shl")

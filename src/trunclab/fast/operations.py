@@ -65,20 +65,19 @@ def _clamp(x: Value, low: Value | None, high: Value | None) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    """e / (e + 2) with e = exp(2 |x|) - 1, within 3 units of the last place."""
+    """(exp(2x) - 1) / (exp(2x) + 1), within 3 units of the last place and never beyond 1."""
     if x.dtype != torch.float32:
         return x.call("tanh")
-    size = x.call("fabs")
-    size = x.like(10).where(size > 10, size)
-    # Adding this leaves a whole number n in the last bits, as the exponent of 2 ** n.
+    x = x.like(10).where(x > 10, x)
+    x = x.like(-10).where(x < -10, x)
+    # exp(2x) = 2 ** n * exp(2h). Adding this leaves n in the last bits, to become an exponent.
     magic = 1.5 * 2**23 + 127
-    rounded = size.fma(2 / LOG_2, magic)
+    rounded = x.fma(2 / LOG_2, magic)
     power = (rounded.to(torch.int32, "bitcast") << 23).to(x.dtype, "bitcast")
-    rest, series = (rounded - magic).fma(-LOG_2 / 2, size), x.like(2**7 / math.factorial(7))
-    for k in range(6, 0, -1):
-        series = series.fma(rest, 2**k / math.factorial(k))
-    e = power.fma(series * rest, power - 1)
-    return (e / (e + 2)).call("copysign", x)
+    h = (rounded - magic).fma(-LOG_2 / 2, x)
+    # Padé's approximation of order 3 is exp(2h) = top / (top - odd).
+    top, odd = h.fma(0.5, 3).fma(h, 7.5).fma(h, 7.5), h.fma(h, 15) * h
+    return (power - 1).fma(top, odd) / (power + 1).fma(top, odd * -1)
 
 
 def _sigmoid(x: Value) -> Value:

@@ -14,6 +14,8 @@ from trunclab.fast.kernel import Kernel, Step, View
 from trunclab.fast.llvm import LANES, Pointer, Value
 
 SUMS = 24 if LANES == 16 else 12  # registers
+WIDE = 8 * LANES  # so many sums of one row keep the multipliers busy
+CHUNK = 64  # terms to a mask
 PANEL = 4096  # floats of the right factor that stay in the first cache
 
 
@@ -35,6 +37,8 @@ class _Matrix(NamedTuple):
 class Product(Kernel):
     """out = left @ right + bias, followed by whatever steps it absorbs."""
 
+    has_zeros = False  # whether `left` went through ReLU, forwards or backwards
+
     def __init__(self, out: View, left: View, right: View, bias: View | None) -> None:
         super().__init__(out.shape)
         _, self._rows, self._columns = out.shape
@@ -48,7 +52,9 @@ class Product(Kernel):
             self.reads.append(self._first)
         elif bias:
             self._append(Step(out, lambda x, y: x + y, (out, bias), out.dtype))
-        self.workspace = 4 * max(PANEL, 4 * LANES * self._inner)
+        self.workspace = 4 * (PANEL + WIDE * (self._inner + CHUNK + self._rows)) + self._rows * (
+            self._inner // 8 + 8
+        )
 
     def loop(self) -> None:
         left, right = (self._matrix(view) for view in self._factors)
@@ -58,6 +64,8 @@ class Product(Kernel):
             for j, i, x in self._tiles(right.flipped(), left.flipped(), self._columns, self._rows):
                 self.run_steps((j, i), x.width, lambda view: view.strides[:0:-1], {self._out: x})
             return
+        elif self.has_zeros and self._columns % WIDE == 0 and min(self._inner, self._rows) >= 48:
+            tiles = self._without_zeros(left, right)
         else:
             tiles = self._tiles(left, right, self._rows, self._columns)
         for i, j, x in tiles:
@@ -73,7 +81,7 @@ class Product(Kernel):
         for first, count in code.tiles(columns, max(PANEL // self._inner // width, 1) * width):
             panel = right.at(0, first)
             if panel.across > 1 or (panel.down > count and rows > height):
-                panel = self._packed(panel, count)
+                panel = self._packed(panel, self._inner, count)
             for i, tall in code.tiles(rows, height):
                 for j, wide in code.tiles(count, width):
                     places = [(i + n, first + j) for n in range(tall)]
@@ -86,16 +94,46 @@ class Product(Kernel):
                     for place, total in zip(places, sums, strict=True):
                         yield *place, total.get()
 
+    def _without_zeros(self, left: _Matrix, right: _Matrix) -> Iterator[tuple[Any, Any, Value]]:
+        """The sums of `_tiles` in the same order, a row at a time, but for the terms that are 0."""
+        code, rows = self.code, self._rows
+        memory = Pointer(code, "%workspace", torch.float32) + CHUNK * WIDE
+        so_far = _Matrix(memory, WIDE, 1)
+        masks = replace(memory + rows * WIDE, dtype=torch.int64)
+        for k, size in code.tiles(self._inner, CHUNK):
+            _note_nonzeros(left.at(0, k), rows, size, masks + k // CHUNK * rows)
+
+        def added(j: Any, k: Any, size: int, first: bool) -> Iterator[tuple[Any, Value]]:
+            panel = right.at(k, j)
+            if panel.across > 1 or panel.down > WIDE:
+                panel = self._packed(panel, size, WIDE)
+            for i in code.range(rows):
+                start = self._start(i, j, WIDE) if first else so_far.at(i, 0).load(WIDE)
+                total, row = code.variable(start), left.at(i, k)
+                for n in code.ones((masks + k // CHUNK * rows + i).load()):
+                    total.set(panel.at(n, 0).load(WIDE).fma(row.at(0, n).load(1), total.get()))
+                yield i, total.get()
+
+        last = (self._inner - 1) // CHUNK * CHUNK
+        for j in code.range(self._columns, WIDE):
+            for i in code.range(rows if last else 0):
+                so_far.at(i, 0).pointer.store(self._start(i, j, WIDE))
+            for k in code.range(last, CHUNK):
+                for i, total in added(j, k, CHUNK, False):
+                    so_far.at(i, 0).pointer.store(total)
+            for i, total in added(j, last, self._inner - last, not last):
+                yield i, j, total
+
     def _start(self, row: Any, column: Any, width: int) -> Value:
         if self._first:
             return self._matrix(self._first).at(row, column).load(width)
         return self.code.constant(0, torch.float32, width)
 
-    def _packed(self, right: _Matrix, columns: int) -> _Matrix:
+    def _packed(self, right: _Matrix, rows: int, columns: int) -> _Matrix:
         """A dense copy. In the backward pass the factor is a transpose, with dense columns."""
         panel = _Matrix(Pointer(self.code, "%workspace", torch.float32), columns, 1)
-        for j, width in self.code.tiles(columns, LANES):
-            for k, height in self.code.tiles(self._inner, 4):
+        for k, height in self.code.tiles(rows, 4):
+            for j, width in self.code.tiles(columns, LANES):
                 block, into = right.at(k, j), panel.at(k, j)
                 if right.down == 1 and (height, width) == (4, LANES):
                     lines = _transposed([block.at(0, n).pointer.load(4) for n in range(width)])
@@ -118,7 +156,7 @@ class Product(Kernel):
                 found.set(found.get() + x.at(0, k).load(1).ne(0).to(torch.int64))
         in_fours = found.get() & -4
 
-        for j, width in code.tiles(self._columns, 8 * LANES):
+        for j, width in code.tiles(self._columns, WIDE):
 
             def term(n: Value, j: Any = j, width: int = width) -> tuple[Value, Value]:
                 k = (used + n).load()
@@ -136,6 +174,27 @@ class Product(Kernel):
 
     def _matrix(self, view: View) -> _Matrix:
         return _Matrix(self.starts[view], *view.strides[1:])
+
+
+def _note_nonzeros(matrix: _Matrix, rows: int, columns: int, masks: Pointer) -> None:
+    """For each row, a number with a bit for each column."""
+    code = masks.code
+    if matrix.across == 1:
+        for i in code.range(rows):
+            (masks + i).store(matrix.at(i, 0).load(columns).ne(0).as_bits())
+        return
+    for i, height in code.tiles(rows, 2 * LANES):
+        whole = code.constant(0, torch.int64, height)
+        for first in range(0, columns, 32):  # in halves, of which twice as many fit a register
+            half, size = (
+                code.variable(code.constant(0, torch.int32, height)),
+                min(32, columns - first),
+            )
+            for back in code.range(size):
+                x = matrix.at(i, back * -1 + (first + size - 1)).flipped().load(height)
+                half.set(half.get() * 2 + x.ne(0).to(torch.int32))
+            whole |= half.get().to(torch.int64, "zext") << first
+        (masks + i).store(whole)
 
 
 def _transposed(columns: list[Value]) -> list[Value]:

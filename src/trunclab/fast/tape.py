@@ -24,11 +24,13 @@ from trunclab.fast import eager
 from trunclab.fast.kernel import Kernel
 from trunclab.fast.operations import can_hold, kernels_for
 from trunclab.fast.plan import Call, Stage, plan
+from trunclab.fast.product import Product
 
 Result = TypeVar("Result")
 aten = torch.ops.aten
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _READS_WITHOUT_A_KERNEL = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)
+_RECTIFIERS = aten.relu, aten.relu_, aten.threshold_backward
 _READS_ONLY_A_SHAPE = {
     aten.zeros_like, aten.ones_like, aten.full_like, aten.empty_like, aten.new_zeros, aten.new_ones,
     aten.new_full, aten.new_empty,
@@ -130,12 +132,17 @@ class _Recorder(TorchDispatchMode):
         kept = set(map(_memory, alive))
         unchanged = self._constants - self._changed - kept
         work: list[Kernel | Call] = []
+        rectified: set[int] = set()
         for operation in self._operations:
             if operation.results and _memory(operation.results[0]) in unchanged:
                 continue
             memories = set(map(_memory, _tensors(operation[1:])))
             kernels = _kernels(*operation)
             kept |= memories - self._made.keys() if kernels else memories
+            if operation.op.overloadpacket in _RECTIFIERS:
+                rectified.add(_memory(operation.results[0]))
+            if kernels and isinstance(product := kernels[0], Product):
+                product.has_zeros = product.reads[0].storage.data_ptr() in rectified
             work += kernels or [_by_torch(*operation)]
         return plan(work, kept)
 
