@@ -20,6 +20,7 @@ _HOMES = {
     "make_config": "trunclab.presets",
     "replayable": "trunclab.fast.trust",
     "report": "trunclab.analysis.report",
+    "run_probe": "trunclab.probe.launch",
     "train": "trunclab.study.study",
 }
 __all__ = list(_HOMES)

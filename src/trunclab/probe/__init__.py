@@ -1,0 +1,1 @@
+"""Read how someone else's learner treats the ends of episodes, from its actions alone."""

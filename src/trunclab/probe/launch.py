@@ -1,0 +1,154 @@
+"""Run a script against the probe's environment until its treatment of endings is clear."""
+
+import math
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import cloudpickle
+import psutil
+from tqdm import tqdm
+
+from trunclab.errors import TrunclabError
+from trunclab.probe import startup, task
+from trunclab.probe.judge import Judge
+from trunclab.probe.result import OBSTACLES, ProbeResult
+
+SECONDS = 600.0
+CALL = """\
+import pickle, sys
+with open(sys.argv[1], "rb") as file:
+    sys.path[:] = pickle.load(file) + sys.path
+    train = pickle.load(file)
+train(sys.argv[2])
+"""
+
+
+def run_probe(
+    script: str | Sequence[str | os.PathLike[str]] | Callable[[str], object],
+    *,
+    env: str = "env",
+    seconds: float = SECONDS,
+    task_id: str = "YOUR_ENV_ID",
+    progress: bool | None = None,
+) -> ProbeResult:
+    """Find how a learner treats timeouts, terminations and steps with both flags.
+
+    `script` is a command with {env}, {box_env} or {table_env} in it, or a function that trains on
+    the id that it is given, of the kind that `env` names. Either runs in a process of its own, for
+    `seconds` at most. `task_id` goes into the commands that the result suggests.
+    """
+    if not 0 < seconds < math.inf:
+        raise TrunclabError(f"the time limit must be a number of seconds above 0, not {seconds}")
+    if env not in startup.IDS:
+        raise TrunclabError(f"env={env!r}: choose from {', '.join(startup.IDS)}")
+    judge = Judge()
+    with tempfile.TemporaryDirectory(prefix="probe-") as name:
+        folder = Path(name)
+        command = _call(script, startup.IDS[env], folder) if callable(script) else _fill(script)
+        shutil.copy(startup.__file__, folder / "sitecustomize.py")
+        shutil.copy(task.__file__, folder / f"{startup.TASK_MODULE}.py")
+        os.mkfifo(folder / "record")
+        started = time.monotonic()
+        with (
+            os.fdopen(os.open(folder / "record", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as record,
+            _running(command, folder) as process,
+            tqdm(
+                bar_format="{desc} [{elapsed}]",
+                disable=None if progress is None else not progress,
+                leave=False,
+            ) as bar,
+        ):
+            while True:
+                status = process.poll()
+                judge.read(record.read() or b"")
+                elapsed = time.monotonic() - started
+                if judge.done or status is not None or elapsed > seconds:
+                    break
+                verdict = judge.verdict
+                bar.set_description_str(
+                    f"{verdict.steps:,} steps: {OBSTACLES[verdict.obstacle or ''].progress}"
+                )
+                time.sleep(0.1)
+        output = _last_lines(folder / "output")
+    return ProbeResult(
+        **vars(judge.verdict), seconds=elapsed, script_status=status, output=output, task_id=task_id
+    )
+
+
+def _fill(script: str | Sequence[str | os.PathLike[str]]) -> list[str]:
+    words = filled = shlex.split(script) if isinstance(script, str) else list(map(str, script))
+    for kind, env_id in startup.IDS.items():
+        filled = [word.replace(f"{{{kind}}}", env_id) for word in filled]
+    if filled == words:
+        raise TrunclabError(
+            "put {env} in the command where the environment's id goes, or {box_env} for continuous "
+            "actions, as in: python my_ppo.py --env-id {env}"
+        )
+    return filled
+
+
+def _call(function: Callable[[str], object], env_id: str, folder: Path) -> list[str]:
+    """A command that calls the function. Only another process can be stopped whatever it does."""
+    try:
+        pickled = cloudpickle.dumps(sys.path) + cloudpickle.dumps(function)
+    except Exception as error:
+        raise TrunclabError(
+            f"the function cannot be sent to another process ({error}); let it build what it uses"
+        ) from error
+    (folder / "function").write_bytes(pickled)
+    return [sys.executable, "-c", CALL, str(folder / "function"), env_id]
+
+
+@contextmanager
+def _running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    (folder / "tmp").mkdir()
+    variables = {"PYTHONPATH": path, "TMPDIR": str(folder / "tmp"), "PYTHONUNBUFFERED": "1"}
+    with (folder / "output").open("wb") as output:
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                # The networks are small, and a pool of threads would slow them down.
+                env={"OMP_NUM_THREADS": "1"} | os.environ | variables,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise TrunclabError(f"cannot run {command[0]}: {error.strerror}") from error
+    try:
+        yield process
+    finally:
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """End its process group, orphans included, and descendants that have left the group."""
+    family = []
+    if process.returncode is None:
+        leader = psutil.Process(process.pid)
+        family = [leader, *leader.children(recursive=True)]
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
+        for member in family:
+            with suppress(psutil.Error):
+                member.send_signal(number)
+        psutil.wait_procs(family, timeout=1)
+    process.wait()
+
+
+def _last_lines(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2000))
+        return "\n".join(file.read().decode(errors="replace").strip().splitlines()[-15:])
