@@ -74,7 +74,7 @@ train:
   epsilon: {start: 1.0, end: 0.05, rounds: 2500}
 
 eval:
-  every: null # rounds; there is always an evaluation at the end
+  every: null # rounds, or a share of them; there is always an evaluation at the end
   episodes: 10
   time_limit: null # the training limit
   value_episodes: 5 # rollouts that measure value bias

@@ -99,3 +99,16 @@ class Signpost(gym.Env):
 
     def step(self, action):
         return self.seen, float(action == self.answer), True, False, {}
+
+
+class Licensed(Faint):
+    """Only one copy may be open."""
+
+    is_open = False
+
+    def __init__(self, is_strict=True):
+        assert not (is_strict and Licensed.is_open), "the licence is in use"
+        Licensed.is_open = True
+
+    def close(self):
+        Licensed.is_open = False

@@ -18,6 +18,7 @@ TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 ALGORITHMS = ["dqn", "ddqn", "dueling", "d3qn"]
 QUICK = ["train.rounds=12", "train.warmup=50", "eval.episodes=2", "eval.value_episodes=1"]
+QUICK += ["eval.every=null"]
 
 
 def config(*overrides, **values):

@@ -165,3 +165,28 @@ def test_jobs_fill_the_cores():
 def test_jobs_fit_in_memory(monkeypatch):
     monkeypatch.setattr(plan, "_free_bytes", lambda device: 3 * 2**30)
     assert sizes(1, 4, 8, "env=atari", "train.rounds=250000") == ([1] * 4, 2)
+
+
+def test_a_simulator_that_allows_one_copy_is_evaluated_along_the_way(tmp_path):
+    common = ("env=gym", "env.factory=own_tasks:Licensed", "env.time_limit=7", "seeds=1")
+    common += ("eval.every=0.25", "train.warmup=8", "train.gamma=0.5")
+    train(tmp_path / "one", config(*common))
+    train(tmp_path / "many", config(*common, "+env.kwargs.is_strict=false"))
+    assert list(results(tmp_path / "one").values()) == list(results(tmp_path / "many").values())
+    assert list(trunclab.load_table(tmp_path / "one", "evaluations")["round"]) == [3, 6, 9, 12]
+    assert trunclab.load_study(tmp_path / "one").runs.notes[0] == []
+
+
+@pytest.mark.parametrize("override", ["+env.kwargs.truncate_at=30", "train.gamma=1"])
+def test_a_value_bias_that_a_cut_would_spoil_is_withheld(tmp_path, override):
+    train(tmp_path, toy("Counter", "env.time_limit=30", "seeds=1", override))
+    assert trunclab.load_table(tmp_path, "evaluations").value_bias.isna().all()
+    assert "while its future still counted" in trunclab.load_study(tmp_path).runs.notes[0][0]
+
+
+def test_a_random_policys_score_is_recorded_at_both_limits(tmp_path):
+    limits = ("env.time_limit=30", "eval.time_limit=300", "eval.episodes=10", "train.gamma=0")
+    train(tmp_path, config("env=gym", "env.factory=own_tasks:Forbidden", *limits))
+    runs = trunclab.load_study(tmp_path).runs
+    assert list(runs.random_return) == pytest.approx([300] * 2, rel=0.05)
+    assert list(runs.random_training_return) == pytest.approx([30] * 2, rel=0.12)

@@ -213,7 +213,10 @@ class Train:
 
 @dataclass(frozen=True, config=STRICT)
 class Eval:
-    every: PositiveCount | None
+    every: Annotated[
+        PositiveCount | Annotated[float, Field(gt=0, lt=1)] | None,
+        _valid_values("a number of rounds, a share of them such as 0.25, or null"),
+    ]
     episodes: Size
     time_limit: PositiveCount | None
     value_episodes: Annotated[int, Field(ge=0, le=65_536), Number]

@@ -31,25 +31,23 @@ RANDOM_EPISODES = 10
 
 
 class Evaluator:
-    def __init__(self, agent: Agent, masks: KnownMasks, fail: Tell, note: Tell) -> None:
+    def __init__(self, agent: Agent, masks: KnownMasks, note: Tell) -> None:
         self.agent, self.setup, self.config = agent, agent.setup, agent.config
-        self.fail, self.note = fail, note
+        self.note = note
         self.limit = self.config.env.step_limit
         self.exact = ExactValues.of(agent, masks)
 
-    def evaluate(self, lanes: Array) -> Array:
-        """A row for each lane, with the measured columns of evaluations.csv."""
+    def evaluate(self, lanes: Array) -> tuple[Array, dict[int, str]]:
+        """A row for each lane with the measured columns of evaluations.csv, and what failed."""
         faults: dict[int, str] = {}
         with evaluating(self.agent.network):
-            predicted, obtained = self._values(lanes)
-            error = self.exact.errors() if self.exact else np.full(len(lanes), np.nan)
             returns = self._returns(
                 lambda seen: self.agent.act(seen, None), lanes, self.config.eval.episodes,
                 self.config.eval.time_limit or self.limit, faults,
             )  # fmt: skip
-        for lane, why in faults.items():
-            self.fail(lane, f"in evaluation, {why}")
-        return np.column_stack([*returns, predicted, obtained, predicted - obtained, error])
+            predicted, obtained = self._values(lanes & ~np.isin(range(len(lanes)), list(faults)))
+            error = self.exact.errors() if self.exact else np.full(len(lanes), np.nan)
+        return np.column_stack([*returns, predicted, obtained, predicted - obtained, error]), faults
 
     def random_returns(self, lanes: Array) -> dict[str, Array]:
         """What acting at random scores, at the evaluation's limit and at the training limit."""
@@ -84,7 +82,7 @@ class Evaluator:
         A `time_aware` agent's future ends at the limit. Any other is taken to estimate the task
         without a limit, so it plays on until the discount has made the rest negligible.
         """
-        if not self.config.eval.value_episodes:
+        if not (self.config.eval.value_episodes and lanes.any()):
             return np.full((2, len(lanes)), np.nan)
         gamma, has_deadline = self.config.train.gamma, self.setup.mode.has_deadline
         valued, horizon = self.limit or VALUED_STEPS, _horizon(gamma)

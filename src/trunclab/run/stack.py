@@ -48,7 +48,7 @@ class Stack:
         setup.heartbeat = control.abandon_if_overdue
         self.agent = agent = build(setup)
         self.masks = KnownMasks(setup)
-        self.evaluator = Evaluator(agent, self.masks, self.fail, self.note)
+        self.evaluator = Evaluator(agent, self.masks, self.note)
         envs = make_batch(config.env, setup.spaces, seeds.tolist())
         self.player = Player(setup, envs, config.env.step_limit, Stream.STARTS)
         self.loop = Loop(agent, self.player, self._prepare)
@@ -76,13 +76,8 @@ class Stack:
                 part.restore(lane, saved.get(name, {}))
             variables = saved.get("variables", {})
             self._variables.restore(variables, lane, len(self.runs), self.config.device)
-            is_over = self.done == self.config.train.rounds
-            if not is_over and (lost := self.player.restore(lane, saved["player"])):
-                self.log.forget_episodes(lane, lost)
-                run.note(
-                    f"{self.config.env.name} did not reproduce its episodes from their seeds, so "
-                    "the run resumed with a new episode and differs from an uninterrupted one"
-                )
+            if self.done < self.config.train.rounds:
+                self._restore_environments(lane, saved["player"])
         self.setup.round = max(self.done - 1, 0)
         self._resumable = self.done > 0
 
@@ -130,7 +125,7 @@ class Stack:
 
     def evaluate_if_due(self) -> None:
         every, last = self.config.eval.every, self.config.train.rounds
-        if self.done != last and (every is None or self.done % every):
+        if self.done != last and (not every or self.done % _period(every, last)):
             return
         if not (self.healthy & (self._marks["evaluated"] < self.done)).any():
             return
@@ -138,7 +133,11 @@ class Stack:
         if self.done == last:
             self.player.envs.close()  # some simulators allow one copy at a time
             self._random_returns = self.evaluator.random_returns(self.healthy)
-        rows = self.evaluator.evaluate(self.healthy.copy())
+        rows, faults = self.evaluator.evaluate(self.healthy.copy())
+        if self.done < last and len(faults) == self.healthy.sum() > 0:
+            rows, faults = self._evaluate_alone()
+        for lane, why in faults.items():
+            self.fail(lane, f"in evaluation, {why}")
         values = dict(zip(TABLES["evaluations"][2:], rows.T, strict=True))
         self.log.add_rows("evaluations", self.healthy, self.done, values)
         self._marks["evaluated"] = self.done
@@ -194,6 +193,26 @@ class Stack:
             if run.is_settled:
                 checkpoint.remove_checkpoint(run.folder)
 
+    def _evaluate_alone(self) -> tuple[Array, dict[int, str]]:
+        """Again with the training environments closed, in case only one copy may be open."""
+        states = {lane: self.player.state(lane) for lane in np.flatnonzero(self.healthy).tolist()}
+        self._resumable = False
+        self.player.envs.close()
+        rows, faults = self.evaluator.evaluate(self.healthy.copy())
+        for lane in states.keys() - faults.keys():
+            self._restore_environments(lane, states[lane])
+        self._resumable = True
+        return rows, faults
+
+    def _restore_environments(self, lane: int, state: dict[str, Array]) -> None:
+        if lost := self.player.restore(lane, state):
+            self.log.forget_episodes(lane, lost)
+            self.note(
+                lane,
+                f"{self.config.env.name} did not reproduce its episodes from their seeds, so the "
+                "run resumed with a new episode and differs from an uninterrupted one",
+            )
+
     def _prepare(self, rollout: Rollout) -> Rollout:
         if faults := self._pay(rollout):
             for lane, why in faults.items():
@@ -246,3 +265,7 @@ class Stack:
             )
             marks["draws"], marks["timeouts_drawn"] = counts["draws"], counts["timeouts_drawn"]
         self.log.add_rows("training", self.healthy, self.done, metrics | values)
+
+
+def _period(every: float, rounds: int) -> int:
+    return int(every) if every >= 1 else math.ceil(round(every * rounds, 6))
