@@ -2,6 +2,7 @@
 
 import random
 import sys
+import threading
 
 import gymnasium as gym
 import numpy as np
@@ -70,6 +71,11 @@ class Reused(Counter):
 class Exits(Counter):
     def step(self, action):
         return sys.exit(0) if self.np_random_seed == 7 else super().step(action)
+
+
+class Hangs(Counter):
+    def step(self, action):
+        threading.Event().wait()
 
 
 class OneCopy(Walk):

@@ -1,6 +1,7 @@
 """Batches of environments: the compiled ones against Gymnasium's, and what keeps lanes apart."""
 
 import random
+import sys
 from dataclasses import replace
 
 import gymnasium as gym
@@ -146,6 +147,13 @@ def test_a_cell_has_the_limit_that_binds(overrides, limit):
     once, task = settled(config("env=gym", *overrides.split()))
     assert once.env.time_limit == limit
     assert settled(once) == (once, task)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the search is not forked")
+@pytest.mark.parametrize("task", ["toy_envs:Breaks +env.kwargs.how=exit", "odd_envs:Hangs"])
+def test_a_crash_or_a_hang_does_not_end_the_search_for_that_limit(task):
+    settings = config("env=gym", *f"env.factory={task}".split(), "env.time_limit=9").env
+    assert describe(settings, patience=0.2).time_limit == 9
 
 
 @pytest.mark.parametrize(("ends_at", "flags"), [(5, (False, True)), (4, (True, False))])

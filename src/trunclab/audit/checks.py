@@ -227,10 +227,11 @@ def _disguised_timeouts(spaces: Spaces, episodes: list[Episode]) -> Iterator[Fin
 
 
 def _no_timeout(episodes: list[Episode]) -> Iterator[Finding]:
-    if any(each.terminated for each in episodes) and not any(each.truncated for each in episodes):
+    longest, is_cut = max(each.length for each in episodes), any(e.truncated for e in episodes)
+    if any(each.terminated for each in episodes) and not is_cut and longest < LONGEST_EPISODE:
         yield Finding(
             "unknown",
-            f"Random play lasted {max(each.length for each in episodes)} steps at most and never "
+            f"Random play lasted {longest} steps at most and never "
             "timed out, so it was too short to tell how a longer episode ends.",
         )
 
@@ -296,7 +297,7 @@ def _missing_limit(episodes: list[Episode]) -> Iterator[Finding]:
         cut = min(int(np.quantile(lengths, 0.9)), max(lengths) - 1)
         yield Finding(
             "note",
-            f"No limit is registered. One of {cut} steps would have cut short "
+            f"No limit is registered. A limit of {cut} steps would have cut short "
             f"{sum(length > cut for length in lengths)} of these episodes.",
             f"env.time_limit={cut}",
         )

@@ -2,8 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import getitem
@@ -14,16 +13,17 @@ import numpy as np
 from gymnasium import spaces
 
 from trunclab.config import Config, Env
-from trunclab.envs.isolation import seeded
+from trunclab.envs.isolation import apart, seeded
 from trunclab.envs.make import opened
 from trunclab.envs.rewards import load_reward
 from trunclab.envs.trial import own_limit
-from trunclab.envs.wrappers import Episodes, action_mask, keeps, layers
+from trunclab.envs.wrappers import NO_LIMIT, Episodes, action_mask, keeps, layers
 from trunclab.errors import TrunclabError
 from trunclab.spaces import Part, Spaces
 
 MAX_ACTIONS = 65_536
 MAX_CATEGORIES = 65_536
+STOCK = ("gymnasium.", "trunclab.")  # their tasks and wrappers leave all limits to TimeLimit
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ def settled(config: Config, known: dict[str, Task] | None = None) -> tuple[Confi
     Describing a task plays it a little, so the cells of one study can share what is `known`.
     """
     known = {} if known is None else known
-    task = known[repr(config.env)] = known.get(repr(config.env)) or describe(config.env)
+    if (key := repr(config.env)) not in known:
+        known[key] = describe(config.env, config.hang_seconds)
+    task = known[key]
     if config.mode.sees_clock and task.time_limit is None:
         raise TrunclabError(
             f"truncation_mode={config.truncation_mode} needs a known limit, and "
@@ -63,23 +65,28 @@ def settled(config: Config, known: dict[str, Task] | None = None) -> tuple[Confi
     return replace(config, env=env, train=train), task
 
 
-def describe(settings: Env) -> Task:
+def describe(settings: Env, patience: float | None = None) -> Task:
+    """`patience` is how many seconds a step may take before the task counts as hung."""
     with opened(settings) as env, seeded(0):
         modules = {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__}
         modules.add(settings.name.partition(":")[0] if ":" in settings.name else "")
-        described, limit, own = describe_spaces(env, settings), env.limit, None
-        if settings.time_limit != "none":
-            env.limit = None  # so that any truncation is the task's own
-            with suppress(Exception, SystemExit):  # training says which seeds it fails for
-                own = own_limit(env, described, limit)
-        return Task(
-            spaces=described,
-            time_limit=own or limit,
-            threshold=_threshold(env, own or limit, own),
-            modules=frozenset(modules & sys.modules.keys()),
-            normalizes_observations="observations" in env.normalized,
-            normalizes_rewards="rewards" in env.normalized,
-        )
+        described = describe_spaces(env, settings)
+
+    def find_own_limit(heartbeat: Callable[[], None]) -> int | None:
+        with opened(settings, limit=NO_LIMIT) as unlimited, seeded(0):
+            return own_limit(unlimited, described, env.limit, heartbeat)
+
+    is_stock = all(type(layer).__module__.startswith(STOCK) for layer in layers(env))
+    # Apart, so that a crash or a hang is left for training, where it costs only its own seed.
+    own = None if is_stock or settings.time_limit == "none" else apart(find_own_limit, patience)
+    return Task(
+        spaces=described,
+        time_limit=own or env.limit,
+        threshold=_threshold(env, own or env.limit, own),
+        modules=frozenset(modules & sys.modules.keys()),
+        normalizes_observations="observations" in env.normalized,
+        normalizes_rewards="rewards" in env.normalized,
+    )
 
 
 def describe_spaces(env: gym.Env, settings: Env) -> Spaces:

@@ -1,9 +1,13 @@
-"""Give each environment random numbers of its own, wherever it draws them from."""
+"""Keep an environment to itself: its random numbers, wherever it draws them, and its crashes."""
 
 import ctypes
+import multiprocessing
+import os
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -62,3 +66,28 @@ def seeded(seed: int) -> Iterator[None]:
         _NUMPY_SEEDING.randbits = entropy
         random.Random.seed = reseed  # type: ignore[method-assign]
         outer.load()
+
+
+def apart(work: Callable[[Callable[[], None]], Any], patience: float | None) -> Any:
+    """What `work(heartbeat)` returns in a forked process. None if it fails, dies or goes silent."""
+    if sys.platform != "linux":  # elsewhere system libraries do not survive a fork
+        with suppress(Exception, SystemExit):
+            return work(lambda: None)
+        return None
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    if not (child := os.fork()):
+        try:
+            ours.close()
+            theirs.send([work(lambda: theirs.send([]))])
+        finally:
+            os._exit(0)
+    theirs.close()
+    try:
+        with ours, suppress(EOFError):
+            while ours.poll(patience):
+                if answer := ours.recv():
+                    return answer[0]
+        return None
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)

@@ -23,7 +23,7 @@ class Step(NamedTuple):
     t: Any  # counts from 0 in the episode
     terminated: Any  # as the mode tells it; never true together with `timeout`
     timeout: Any
-    action: Any  # counts from 0
+    action: Any  # a choice's index, or a Box's numbers in the environment's units
     observation: Any  # flattened
     next_observation: Any
 

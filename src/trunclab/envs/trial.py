@@ -70,7 +70,11 @@ def at_random(spaces: Spaces, episode: int) -> Chooser:
 
 
 def own_limit(
-    env: gym.Env, spaces: Spaces, within: int | None, past_termination: bool = False
+    env: gym.Env,
+    spaces: Spaces,
+    within: int | None,
+    heartbeat: Callable[[], None] = lambda: None,
+    past_termination: bool = False,
 ) -> int | None:
     """The one step, up to `within`, at which `env` truncates every episode that gets so far."""
     longest = min(within or LONGEST_OWN_LIMIT, LONGEST_OWN_LIMIT)
@@ -78,7 +82,8 @@ def own_limit(
     episode = spent = furthest = 0
     while len(cuts) < AGREEING_EPISODES and spent < SEARCH_STEPS + 30 * max(cuts, default=0):
         played = moments(env, spaces, episode, at_random(spaces, episode), past_termination)
-        *_, (length, last) = enumerate(islice(played, longest + 1))
+        for length, last in enumerate(islice(played, longest + 1)):  # noqa: B007
+            heartbeat()
         if last.truncated and (past_termination or not last.terminated):
             cuts.append(length)
         elif length == longest:
