@@ -135,8 +135,8 @@ def seeds_needed(family: Difference, margins: Array, weights: Array) -> Array:
 
 
 def unseen_collapse_rate(seeds: Array | int, claims: float) -> Any:
-    """A collapse this common would have shown in every claim, 97.5% of the time."""
-    return 1 - (ALPHA / 2 / claims) ** (1 / seeds)
+    """A collapse this common would have shown in every claim, 99% of the time."""
+    return 1 - (ALPHA / 5 / claims) ** (1 / seeds)
 
 
 def is_clearly_positive(values: Array) -> bool:
