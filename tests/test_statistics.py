@@ -1,113 +1,88 @@
-"""The tests against SciPy, and the verdicts against simulated truth."""
+"""The tests against SciPy's densities, and their error rates against simulated truth."""
+
+import runpy
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
-from trunclab.analysis import metrics
-from trunclab.analysis.statistics import (
-    compare_family,
-    holm,
-    interquartile_mean,
-    mean_and_band,
-    sign_flip_test,
-)
-from trunclab.analysis.tables import paired_differences
+from trunclab.analysis import metrics, statistics
+
+SIMULATION = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "lib" / "error_rates.py"))
+LOOKS = [*range(4, 20), 20, 25, 30, 40, 60]
 
 
-def scipy_p(differences, alternative="two-sided"):
-    return stats.permutation_test(
-        (differences,), np.mean, permutation_type="samples", alternative=alternative
-    ).pvalue
+@pytest.mark.parametrize("seed", range(4))
+def test_the_p_value_is_one_over_the_mean_likelihood_ratio_of_the_t_statistic(seed):
+    values = np.random.default_rng(seed).normal(1.5, 1, 12)
+    t = stats.ttest_1samp(values, 0).statistic
+    effects = np.linspace(-2, 7, 400)
+    likelihoods = stats.nct.pdf(t, 11, effects * np.sqrt(12)) / stats.t.pdf(t, 11)
+    ratio = integrate.simpson(likelihoods * stats.norm.pdf(effects, 0, np.sqrt(2)), x=effects)
+    difference = statistics.paired(values)
+    assert statistics.p_of_no_difference(difference) == pytest.approx(1 / ratio, rel=1e-4)
+    at_the_edge = statistics.paired(values - values.mean() + statistics.radius(difference))
+    assert statistics.p_of_no_difference(at_the_edge) == pytest.approx(0.05)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_p_values_and_intervals_equal_scipys_exact_test(seed):
-    rng = np.random.default_rng(seed)
-    differences = (rng.normal(0.5, 1, 10) * (rng.random(10) < 0.8)).round(1)  # with ties
-    low, high, p, p_equivalent = sign_flip_test(differences, margin=1.2)
-    assert p == pytest.approx(scipy_p(differences))
-    one_sided = (scipy_p(differences + 1.2, "greater"), scipy_p(differences - 1.2, "less"))
-    assert p_equivalent == pytest.approx(max(one_sided))
-    for edge, outwards in ((low, -1e-6), (high, 1e-6)):
-        assert scipy_p(differences - edge - outwards) <= 0.05 < scipy_p(differences - edge)
+def test_unpaired_arms_get_the_larger_of_scipys_two_variances():
+    rng = np.random.default_rng(0)
+    for spread, is_pooled in ((0.2, True), (5, False)):
+        small, large = rng.normal(1, spread, 6), rng.normal(0, 1, 15)
+        ours = statistics.unpaired(small, large)
+        theirs = stats.ttest_ind(small, large, equal_var=is_pooled).statistic
+        assert ours.mean / np.sqrt(ours.variance) == pytest.approx(theirs)
+        assert ours.freedom == pytest.approx(stats.ttest_ind(small, large, equal_var=False).df)
 
 
-def test_sampled_intervals_are_near_the_t_interval_on_normal_data():
+def test_bands_and_the_interquartile_mean_equal_scipys():
     values = np.random.default_rng(0).normal(1, 2, 60)
     expected = tuple(stats.ttest_1samp(values, 0).confidence_interval())
-    assert sign_flip_test(values, 1)[:2] == pytest.approx(expected, abs=0.02)
-    assert np.ravel(mean_and_band(values[:, None])[1:]) == pytest.approx(expected)
-    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
+    assert np.ravel(statistics.mean_and_band(values[:, None])[1:]) == pytest.approx(expected)
+    assert statistics.interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
 
 
 def test_holm_by_hand():
-    assert holm(np.array([0.04, 0.01, 0.5, 0.03])) == pytest.approx([0.09, 0.04, 0.5, 0.09])
+    p = np.array([0.04, 0.01, 0.5, 0.03])
+    assert statistics.holm(p, np.ones(4)) == pytest.approx([0.09, 0.04, 0.5, 0.09])
+    weights = np.array([1, 0.1, 1, 1])
+    assert statistics.holm(p, weights) == pytest.approx([0.093, 0.11, 0.5, 0.093])
 
 
-def test_each_kind_of_verdict():
-    noise = np.tile([-1.0, 1.0], 10)
-    cases = [noise + 5, noise - 5, noise / 10, 20 * noise, np.array([3.0]), np.full(5, 9.0)]
-    verdicts = [each.verdict for each in compare_family(cases, [2.0] * 6)]
-    assert verdicts[:3] == ["higher", "lower", "equivalent within 2"]
-    # (2.638 + 0.842)^2 * (20.52 / 2)^2 = 1275 seeds
-    assert verdicts[3] == "inconclusive, about 1300 seeds would settle it"
-    assert verdicts[4] == "inconclusive, one seed cannot tell"
-    assert verdicts[5] == "inconclusive, about 8 seeds would settle it"  # 2 / 2^8 * 6 < 0.05
+@pytest.mark.parametrize("shape", SIMULATION["SHAPES"])
+def test_at_most_5_percent_of_reports_are_ever_wrong_as_seeds_are_added(shape):
+    assert SIMULATION["false_findings"](shape, 2, 1000, LOOKS) <= 0.05
+    assert SIMULATION["false_findings"](shape, 2, 1000, LOOKS[:12], unpaired_ratio=2) <= 0.05
+    assert SIMULATION["false_equivalences"](shape, 2, 1000, LOOKS) <= 0.05
 
 
-def normal_runs(rng, seeds, mean=100.0, spread=5.0):
-    return rng.normal(mean, spread, (seeds, 1)) + rng.normal(0, 5, (seeds, 50))
+def test_ten_seeds_find_one_large_effect_among_a_thousand_tests():
+    differences = np.random.default_rng(0).normal(0, 1, (1000, 10))
+    differences[7] += 10
+    decision = statistics.decide(statistics.paired(differences), np.zeros(1000), np.ones(1000))
+    assert np.flatnonzero(decision.is_found).tolist() == [7]
 
 
-def ceiling_runs(rng, seeds):
-    """Most seeds sit on the ceiling, and a few fall far now and then."""
-    shaky = rng.random((seeds, 1)) < 0.3
-    return 200 - shaky * (rng.random((seeds, 50)) < 0.15) * rng.exponential(40, (seeds, 50))
+def test_one_collapse_that_was_seen_forbids_an_equivalence():
+    differences = np.zeros((2, 60))
+    differences[1, 0] = -20  # the mean is a third of the margin, but 3 in 60 would not surprise
+    decision = statistics.decide(statistics.paired(differences), np.ones(2), np.ones(2))
+    assert decision.is_equivalent.tolist() == [True, False]
 
 
-def family(*pairs_of_runs):
-    """The verdicts that the report would give, by metric, for each pair of cells."""
-    names, differences = [], []
-    for pair in pairs_of_runs:
-        sides = []
-        for runs in pair:
-            rows = [metrics.training_metrics(np.arange(1, 51), run, 50, np.nan) for run in runs]
-            scores = pd.DataFrame(rows).assign(area_under_curve=runs.mean(axis=1))
-            sides.append(scores.reindex(columns=list(metrics.METRICS)))
-        for name, paired in paired_differences(*sides):
-            names.append(name)
-            differences.append(paired)
-    results = compare_family(differences, [1.0] * len(differences))
-    return list(zip(names, (each.verdict for each in results), strict=True))
+@pytest.mark.parametrize(("effect", "margin"), [(0.5, 0.0), (0.0, 0.6)])
+def test_the_seeds_that_are_asked_for_settle_the_same_data(effect, margin):
+    def family(seeds):
+        return statistics.paired(effect + np.resize([-1.0, 1.0], (1, seeds)))
 
+    def is_settled(seeds):
+        decision = statistics.decide(family(seeds), np.array([margin]), np.ones(1))
+        return (decision.is_found | decision.is_equivalent).item()
 
-@pytest.mark.parametrize("runs", [normal_runs, ceiling_runs])
-def test_without_an_effect_the_family_is_wrong_at_most_5_percent_of_the_time(runs):
-    rng, trials = np.random.default_rng(0), 300
-    wrong = 0
-    for _ in range(trials):
-        verdicts = family(*((runs(rng, 20), runs(rng, 20)) for _ in range(2)))
-        wrong += any(verdict in ("higher", "lower") for _, verdict in verdicts)
-    assert wrong <= stats.binom.ppf(0.95, trials, 0.05)
-
-
-def test_a_difference_as_large_as_the_margin_is_seldom_called_equivalent():
-    rng = np.random.default_rng(0)
-    families = (compare_family(list(rng.normal(1, 1, (4, 12))), [1.0] * 4) for _ in range(400))
-    assert sum(any(each.is_equivalent for each in family) for family in families) <= 0.05 * 400
-
-
-def test_planted_differences_in_mean_and_in_spread_are_found():
-    rng = np.random.default_rng(0)
-    found_mean = found_spread = 0
-    for _ in range(20):
-        verdicts = dict(family((normal_runs(rng, 50, mean=106), normal_runs(rng, 50))))
-        found_mean += verdicts["final_return"] == "higher"
-        verdicts = dict(family((normal_runs(rng, 50), normal_runs(rng, 50, spread=14))))
-        found_spread += verdicts["seed_spread"] == "lower"
-    assert min(found_mean, found_spread) >= 18
+    needed = int(statistics.seeds_needed(family(20), np.array([margin]), np.ones(1)).item())
+    assert is_settled(needed // 2 * 2 + 2)
+    assert not is_settled(int(0.4 * needed) * 2)
 
 
 def test_metrics_by_hand():
