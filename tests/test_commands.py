@@ -30,7 +30,7 @@ def test_the_grid_runs_in_parallel_and_repeats_exactly(tmp_path):
     (out,) = tmp_path.glob("outputs/*")
     assert f"tensorboard --logdir outputs/{out.name}" in output
     assert list(pd.read_csv(out / "report" / "summary.csv").seeds) == [2] * 8
-    assert len(list(out.glob("report/figure-*.pdf"))) == 6
+    assert len(list(out.glob("report/figure-*.pdf"))) == 2
     cells = [trunclab.load_config(run) for run in out.glob("*/seed_*")]
     assert results(trunclab.train(cells, tmp_path / "again")) == results(out)
 

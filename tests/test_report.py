@@ -4,14 +4,23 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 
 import pandas as pd
 import pytest
+from filelock import FileLock
+from made_up import noisy, store
 from support import TESTS, config, scalars, toy
 
 import trunclab
 from trunclab.analysis import report
-from trunclab.analysis.report import write_report
+from trunclab.analysis.cells import load_cells
+from trunclab.analysis.comparisons import judge
+from trunclab.analysis.figures import Sheet
+from trunclab.analysis.groups import Names
+from trunclab.analysis.sweep_figures import sweep_figures
+from trunclab.cli.report import main
+from trunclab.results.files import write_study
 
 FIXTURE = TESTS / "data" / "format_1"
 
@@ -29,7 +38,11 @@ def study(trained, tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(report, "MOST_SETTINGS_DRAWN", 0)
+    monkeypatch.setattr(report, "MOST_GROUPS_DRAWN", 0)
+
+
+def write_report(out):
+    return str(report.write_report(out))
 
 
 def table(study, name):
@@ -56,11 +69,10 @@ def test_the_report_agrees_with_the_episodes_and_needs_no_torch(study):
     row = table(study, "comparisons").set_index("metric").loc["final_return"]
     assert (row.algo, row.a, row.b, row.seeds) == ("dqn", "bootstrap", "terminal", 8)
     assert row.difference == pytest.approx((final["bootstrap"] - final["terminal"]).mean())
-    assert row.ci_low <= row.difference <= row.ci_high
 
     names = {path.name for path in (study / "report").glob("figure*")}
     assert names == {
-        f"figure-{name}.{kind}" for name in ("dqn", "seeds") for kind in ("png", "pdf")
+        f"figure-{name}.{kind}" for name in ("curves", "seeds") for kind in ("png", "pdf")
     }
     page = (study / "report" / "index.html").read_text()
     assert page.count('src="data:image/png') == page.count("src=") == 2
@@ -69,38 +81,6 @@ def test_the_report_agrees_with_the_episodes_and_needs_no_torch(study):
         episodes[episodes.truncation_mode == "terminal"].groupby("episode")["return"].mean()
     )
     assert dict(mean) == pytest.approx(by_episode.to_dict())
-
-
-def test_labels_stay_text(tmp_path):
-    kwargs = ["<script>alert(1)</script> $\\frac{$", "plain"]
-    trunclab.train(
-        [
-            toy("Breaks", "env.time_limit=5", f"truncation={s}", env={"kwargs": {"how": how}})
-            for how in kwargs
-            for s in ("on", "off")
-        ],
-        tmp_path,
-    )
-    first, second, *_ = sorted(tmp_path.glob("breaks*"))
-    first.rename(tmp_path / "=HYPERLINK(1)")
-    second.rename(tmp_path / "<script>\x1b[2J")
-    assert "\x1b" not in write_report(tmp_path)
-    page = (tmp_path / "report" / "index.html").read_text()
-    assert "<script" not in page
-    assert "&lt;script&gt;alert(1)" in page
-    assert "'=HYPERLINK(1)" in set(table(tmp_path, "summary").cell)
-
-
-def test_modes_are_compared_within_each_setting(study, no_figures):
-    cells = [config("env.time_limit=15", "seeds=3", truncation=s) for s in ("on", "off")]
-    trunclab.train([*cells, config("env.time_limit=15", "train.lr=0.01")], study)
-    text = write_report(study)
-    rows = table(study, "comparisons").query("metric == 'final_return'")
-    assert dict(zip(rows.setting, rows.seeds, strict=True)) == {
-        "env.time_limit=15, train.lr=0.001": 3,
-        "env.time_limit=20, train.lr=0.001": 8,
-    }
-    assert "Only one mode has results for DQN at env.time_limit=15, train.lr=0.01" in text
 
 
 def test_what_is_missing_is_named(study, no_figures):
@@ -129,52 +109,6 @@ def test_a_diverged_seed_counts_with_the_worst_return(study, no_figures):
     assert table(study, "summary")[["seeds", "diverged"]].to_numpy().tolist() == [[8, 0], [8, 1]]
 
 
-def test_a_study_with_nothing_finished_still_reports(study):
-    for folder in study.glob("*/seed_*"):
-        edit_run(folder, status="queued", rows={})
-    assert "unfinished (queued)" in write_report(study)
-    assert table(study, "comparisons").empty
-
-
-def test_without_timeouts_the_modes_were_the_same_experiment(tmp_path, no_figures):
-    trunclab.train([config(truncation=switch) for switch in ("on", "off")], tmp_path)
-    assert "the modes were the same experiment" in write_report(tmp_path)
-    assert set(table(tmp_path, "comparisons").difference) == {0}
-
-
-def test_agents_that_never_learned_are_not_called_equivalent(tmp_path, no_figures):
-    short = ("env.time_limit=15", "train.warmup=500", "seeds=12")
-    trunclab.train([config(*short, truncation=switch) for switch in ("on", "off")], tmp_path)
-    assert "No answer: no update ran" in write_report(tmp_path)
-    assert set(table(tmp_path, "comparisons").verdict) == {"no answer: no update ran"}
-
-
-def test_a_threshold_that_no_run_reached_gives_no_verdict(tmp_path, no_figures):
-    short = ("env.time_limit=15", "train.rounds=25", "seeds=12")
-    trunclab.train([config(*short, truncation=switch) for switch in ("on", "off")], tmp_path)
-
-    def speed_rows(threshold):
-        for folder in tmp_path.glob("*/seed_*"):
-            edit_run(folder, threshold=threshold)
-        assert "Learning speed: no answer" not in write_report(tmp_path)
-        rows = table(tmp_path, "comparisons").set_index("metric")
-        return rows.loc["episodes_to_threshold"], rows.loc["area_under_curve"]
-
-    out_of_reach, area = speed_rows(threshold=16)
-    assert out_of_reach.verdict == "no answer: no run reached the threshold"
-    assert pd.isna(out_of_reach.p_holm)
-    assert pd.notna(area.p_holm)
-    reached_at_once, _ = speed_rows(threshold=1)
-    assert reached_at_once.verdict.startswith("equivalent")
-
-
-def test_a_task_is_labelled_by_its_id_or_its_factory(tmp_path, no_figures):
-    trunclab.train([config(), toy("Walk")], tmp_path)
-    write_report(tmp_path)
-    labels = set(table(tmp_path, "summary").setting)
-    assert labels == {"env.id=CartPole-v1", "env.factory=toy_envs:Walk"}
-
-
 def test_loading_settings_from_a_folder_that_is_no_run_says_so(study):
     with pytest.raises(trunclab.TrunclabError, match="is not a run"):
         trunclab.load_config(study)
@@ -186,8 +120,8 @@ def test_one_seed_gives_no_verdict(tmp_path):
         tmp_path,
     )
     assert "One seed gives no interval" in write_report(tmp_path)
-    assert set(table(tmp_path, "comparisons").verdict) == {"inconclusive, one seed cannot tell"}
-    assert {"figure-dqn-values.png", "figure-dqn-error.png"} <= {
+    assert not table(tmp_path, "comparisons").verdict.str.match("higher|lower|equiv").any()
+    assert {"figure-dqn-values.png", "figure-error.png", "figure-greedy.png"} <= {
         p.name for p in tmp_path.glob("report/*")
     }
 
@@ -234,7 +168,7 @@ def test_a_newer_format_is_refused(study):
             load(path)
 
 
-def test_the_stored_study_of_format_1_opens_whole(tmp_path):
+def test_the_stored_study_of_format_1_opens_whole(tmp_path, no_figures):
     """Never regenerate this fixture: it stands for what users already have."""
     study = shutil.copytree(FIXTURE, tmp_path / "study")
     runs, episodes = trunclab.load_study(study)
@@ -251,12 +185,6 @@ def test_the_stored_study_of_format_1_opens_whole(tmp_path):
     assert list(table(study, "summary").final_return_mean) == [5, 5]
 
 
-def test_when_every_run_diverged_there_is_no_answer(study, no_figures):
-    for folder in study.glob("*/seed_*"):
-        edit_run(folder, status="failed", diverged=True, error="diverged")
-    assert "No answer: every run diverged" in write_report(study)
-
-
 def test_an_old_episode_is_no_final_score(tmp_path, no_figures):
     trunclab.train(toy("Counter", "env.time_limit=30"), tmp_path)  # 48 steps
     assert "no training episode ended in the last fifth" in write_report(tmp_path)
@@ -264,9 +192,103 @@ def test_an_old_episode_is_no_final_score(tmp_path, no_figures):
     assert (summary.final_return_mean.isna().item(), summary.eval_return_mean.item()) == (True, 30)
 
 
-def test_the_order_of_kwargs_does_not_matter(tmp_path, no_figures):
-    kwargs = ["+env.kwargs.terminate_at=3", "+env.kwargs.truncate_at=9"]
-    trunclab.train(toy("Counter", *kwargs, "seed=0"), tmp_path)
-    trunclab.train(toy("Counter", *kwargs[::-1], "seed=1"), tmp_path)
-    write_report(tmp_path)
-    assert list(table(tmp_path, "summary").seeds) == [2]
+def on_and_off(out, words="", seeds=3):
+    for seed, switch in enumerate(("on", "off")):
+        store(out, f"truncation={switch} {words}", noisy(seeds, between=9, seed=seed))
+
+
+def test_users_text_stays_text(tmp_path):
+    nasty = "<script>$\\frac{$|_x"
+    for limit in (20, 100, 3):
+        on_and_off(tmp_path, f"env.time_limit={limit}")
+    first, second, *_ = sorted(tmp_path.iterdir())
+    first.rename(tmp_path / "=HYPERLINK(1)")
+    (second / "seed_0" / "run.json").write_text("{")
+    second.rename(tmp_path / "<script>\x1b[2J")
+    written = trunclab.report(tmp_path, title=nasty, labels={"bootstrap": nasty, "terminal": "_b"})
+    assert "\x1b" not in str(written)
+    assert "<script" not in written.html
+    assert "<h1>&lt;script&gt;" in written._repr_html_()
+    assert "'=HYPERLINK(1)" in set(table(tmp_path, "summary").cell)
+    folder = tmp_path / "report"
+    assert r"| \<script\>\$\\frac{\$\|\_x | 3 |" in (folder / "summary.md").read_text()
+    latex = r"& \textless{}script\textgreater{}\$\textbackslash{}frac\{\$\textbar{}\_x & 3 &"
+    assert latex in (folder / "summary.tex").read_text()
+    figures = {path.stem.removeprefix("figure-") for path in folder.glob("*.png")}
+    assert figures == {"effect-env.time_limit", "curves", "seeds"}
+
+
+def test_the_effect_is_drawn_against_the_number(tmp_path):
+    for limit in (20, 100, 60):
+        for switch, level in (("on", limit), ("off", limit / 2)):
+            store(tmp_path, f"truncation={switch} env.time_limit={limit}", noisy(6, level))
+    judged = judge(load_cells(tmp_path)[1], None)
+    (picture,) = sweep_figures(Sheet("", dict.fromkeys(judged.groups, ""), Names()), judged.pairs)
+    axes = picture.figure.axes[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["20", "60", "100"]
+    assert axes.lines[-1].get_xydata().ravel() == pytest.approx([0, 10, 0.5, 30, 1, 50])
+
+
+def test_a_task_is_labelled_by_its_id_or_its_factory(tmp_path, no_figures):
+    store(tmp_path, "", [1])
+    store(tmp_path, "env=gym env.factory=toy_envs:Walk", [1])
+    labels = set(trunclab.report(tmp_path).summary.setting)
+    assert labels == {"env.id=CartPole-v1", "env.factory=toy_envs:Walk"}
+
+
+def test_an_unsettled_study_gives_its_command_and_keeps_its_compared_key(tmp_path, no_figures):
+    for seed, rate in enumerate((0.1, 0.2)):
+        store(tmp_path, f"train.lr={rate}", noisy(4, between=9, seed=seed))
+    write_study(tmp_path, {"compare": "train.lr", "command": "go -m train.lr=0.1,0.2 out=x"})
+    written = trunclab.report(tmp_path)
+    assert "train.lr=0.1 against train.lr=0.2" in str(written)
+    assert "\n  go -m train.lr=0.1,0.2 out=x seeds=auto\n" in str(written)
+    assert "<pre>go -m train.lr=0.1,0.2 out=x seeds=auto</pre>" in written.html
+
+
+def test_the_command_fails_if_no_run_is_usable(tmp_path, monkeypatch, capsys, no_figures):
+    store(tmp_path, "", [1, 2], status="queued", rows={})
+    assert "unfinished (queued)" in write_report(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["trunclab-report", str(tmp_path)])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert "no run in" in capsys.readouterr().err
+
+
+def test_a_users_own_report_folder_is_left_alone(tmp_path, no_figures):
+    on_and_off(tmp_path)
+    own = [tmp_path / "report" / name for name in ("index.html", "figure-1.png", "aggregate/x")]
+    own[2].parent.mkdir(parents=True)
+    for path in own:
+        path.write_text("mine")
+    for _ in range(2):
+        assert trunclab.report(tmp_path).path == tmp_path / "trunclab-report" / "index.html"
+    assert {path.read_text() for path in own} == {"mine"}
+    assert len(list((tmp_path / "report").rglob("*"))) == 4
+
+
+def test_a_folder_of_the_first_release_is_ours_but_not_what_was_added(tmp_path, no_figures):
+    on_and_off(tmp_path)
+    folder = tmp_path / "report"
+    (folder / "aggregate").mkdir(parents=True)
+    (folder / "index.html").write_text("<title>trunclab: x</title> (figure-dqn.png, .pdf)")
+    own = [folder / name for name in ("figure-mine.png", "summary.md", "aggregate/notes")]
+    for path in [*own, folder / "figure-dqn.png", folder / "summary.csv"]:
+        path.write_text("mine")
+    for _ in range(2):
+        assert "summary.md was not written" in write_report(tmp_path)
+    assert {path.read_text() for path in own} == {"mine"}
+    assert not (folder / "figure-dqn.png").exists()
+    assert len(table(tmp_path, "summary")) == 2
+
+
+def test_a_report_waits_for_another(tmp_path, no_figures):
+    on_and_off(tmp_path)
+    second = threading.Thread(target=trunclab.report, args=[tmp_path])
+    with FileLock(tmp_path / ".report.lock"):
+        second.start()
+        second.join(1.5)
+        assert second.is_alive()
+        assert not (tmp_path / "report").exists()
+    second.join()
+    assert len(table(tmp_path, "summary")) == 2

@@ -134,6 +134,15 @@ def test_agents_at_chance_get_no_answer_and_no_more_seeds(tmp_path):
     assert judged(tmp_path)[0].verdict["final_return"].startswith("inconclusive")
 
 
+def test_values_are_judged_where_every_policy_has_the_same_return(tmp_path):
+    for words, bias in ((ON, 0.0), (OFF, -6.4)):
+        store(tmp_path, words, [5] * 10, bias=bias, random_return=5, random_training_return=5)
+    rows, text = judged(tmp_path)
+    assert rows.verdict["final_return"] == "no answer: nothing was learned"
+    assert rows.verdict["value_bias"] == "higher"
+    assert "bootstrap is more accurate" in text
+
+
 @pytest.mark.parametrize(
     ("facts", "verdict", "words"),
     [
@@ -283,7 +292,8 @@ def test_a_frame_from_elsewhere_is_unpaired_unless_it_is_said_to_be(tmp_path):
 
 def test_arms_from_elsewhere_are_held_to_the_shortest():
     short, long = episodes({"a": 0}, 6, count=25), episodes({"b": 0}, 5)
-    frame = pd.concat([short, long]).eval("`return` = env_steps + seed / 100")
+    frame = pd.concat([short, long])
+    frame["return"] = frame.env_steps + frame.seed / 100
     with pytest.warns(UserWarning, match="over the 250 steps"):
         row = trunclab.compare(frame).iloc[0]
     assert (row.mean_a, row.mean_b, row.seeds) == pytest.approx((230.025, 230.02, 5))
@@ -314,8 +324,8 @@ def test_monitor_files_of_one_run_are_merged_by_time(tmp_path, layout):
             rows = "".join(f"{2 * t + env + gain + seed / 10},5,{2 * t}\r\n" for t in range(10))
             path.write_text(f'#{{"t_start": {env}, "env_id": "Hopper-v5"}}\nr,l,t\r\n{rows}')
     row = judged(tmp_path)[0].loc["final_return"]
-    assert (row.a, row.b, row.seeds, row.verdict) == ("a2c", "ppo", 6, "lower")
-    assert row.mean_a == pytest.approx(np.mean([16, 17, 18, 19]) + 0.25)
+    assert (row.a, row.b, row.seeds, row.verdict) == ("ppo", "a2c", 6, "higher")
+    assert row.mean_b == pytest.approx(np.mean([16, 17, 18, 19]) + 0.25)
     path.write_text(path.read_text() + "7,")
     with pytest.raises(trunclab.TrunclabError, match=r"monitor\.csv is damaged"):
         trunclab.report(tmp_path)

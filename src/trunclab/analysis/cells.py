@@ -107,7 +107,8 @@ def _cell(
         budget * rounds,
         runs,
         episodes,
-        *(table[table.seed.isin(healthy)] for table in (evaluations, values)),
+        evaluations[evaluations.seed.isin(healthy)],
+        values[values.seed.isin(healthy)],
         threshold=float(runs.threshold.astype(float).max()),
         timeout_fraction=float(timeouts.mean()) if len(timeouts) else np.nan,
     )

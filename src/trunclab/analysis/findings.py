@@ -35,6 +35,10 @@ UNANSWERED = {
     ),
     comparisons.NO_SHARED_SEEDS: ("they have no seed in common", "Run the same seeds in both."),
 }
+ONLY_VALUES = (
+    "no answer, as neither clearly beats a random policy",
+    "If actions matter on this task, train for longer before you compare returns.",
+)
 MOST_LISTED = 12
 
 
@@ -74,14 +78,14 @@ def is_unsettled(judged: Judged) -> bool:
 
 def _lines(a: str, b: str, pairs: dict[str, Pair], names: Names) -> Iterator[Line]:
     reasons = {label: _why_unanswered(pair) for label, pair in pairs.items()}
+    claims = list(CLAIMS)
     if all(reasons.values()):
-        yield Line("No answer", _joined({k: why[0] for k, why in reasons.items() if why}), "", [])
-    for claim, (heading, *_) in CLAIMS.items():
+        heading = "Returns" if any(map(_values_differ, pairs.values())) else "No answer"
+        yield Line(heading, _joined({k: why[0] for k, why in reasons.items() if why}), "", [])
+        claims = ["values"] if heading == "Returns" else []
+    for claim in claims:
         rows = {label: pair.main[claim] for label, pair in pairs.items() if claim in pair.main}
-        has_finding = any(
-            row.is_found and row.claim == claim for p in pairs.values() for row in p.rows.values()
-        )
-        if not rows or (all(reasons.values()) and not has_finding):
+        if not rows:
             continue
         sentence = _joined({label: _finding(a, pairs[label], row) for label, row in rows.items()})
         if rates := [r.unseen_collapse_rate for r in rows.values() if r.is_equivalent]:
@@ -90,11 +94,16 @@ def _lines(a: str, b: str, pairs: dict[str, Pair], names: Names) -> Iterator[Lin
         metric = "value_bias" if claim == "values" else metric
         measure = f"{names.get(metric, METRICS[metric].meaning)}, {a} against {b} (95% interval):"
         sizes = [(k, _size(pairs[k], row)) for k, row in rows.items() if not np.isnan(row.p)]
-        yield Line(heading, sentence, measure, sizes[:MOST_LISTED])
+        yield Line(CLAIMS[claim][0], sentence, measure, sizes[:MOST_LISTED])
 
 
 def _why_unanswered(pair: Pair) -> tuple[str, str] | None:
-    return UNANSWERED.get(pair.claims[0].verdict) if pair.claims else None
+    why = UNANSWERED.get(pair.claims[0].verdict) if pair.claims else None
+    return ONLY_VALUES if why and _values_differ(pair) else why
+
+
+def _values_differ(pair: Pair) -> bool:
+    return any(row.is_found and row.claim == "values" for row in pair.rows.values())
 
 
 def _finding(a: str, pair: Pair, main: Comparison) -> str:
@@ -143,7 +152,7 @@ def _advice(a: str, b: str, pairs: dict[str, Pair]) -> str:
         accurate = values and _matters(values) and (a if values.favours_a else b)
         if why := _why_unanswered(pair):
             advice = why[1].removesuffix(".")
-            return f"For values, prefer {accurate}. For returns: {advice}" if accurate else advice
+            return f"For values, prefer {accurate}. {advice}" if accurate else advice
         # Being steady or quick is no merit in the arm that ends worse.
         found = [row for row in pair.claims if _matters(row)]
         deciding = [row for row in found if row.claim == "performance"] or found

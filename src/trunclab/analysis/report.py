@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ class Report:
     ranking: pd.DataFrame
 
     def __repr__(self) -> str:
-        return self.text
+        return f"{self.text}\n\nReport:  {str(self.path).removeprefix(f'{Path.cwd()}{os.sep}')}"
 
     def _repr_html_(self) -> str:
         return self.html.partition("<body>")[2].rpartition("</body>")[0]

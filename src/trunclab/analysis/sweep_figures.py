@@ -26,6 +26,7 @@ def sweep_figures(sheet: Sheet, pairs: list[Pair]) -> Iterator[Picture]:
     if not groups:
         return
     how = "with 95% intervals. A filled marker is a difference that passed its test."
+    lines: Lines
     for key in numeric_keys(groups):
         labels, lines = titles(groups, sheet.names, without=key)[1], defaultdict(dict)
         for pair in pairs:

@@ -106,9 +106,10 @@ def _ranked(pairs: list[Pair], claim: str) -> list[dict[str, Any]]:
             beaten[winner].append(loser)
     if not means:
         return []
-    ranks = (-METRICS[row.metric].better * pd.Series(means)).rank(method="min")
+    metric = next(iter(tested.values())).metric
+    ranks = (-METRICS[metric].better * pd.Series(means)).rank(method="min")
     return [
-        {"claim": claim, "metric": row.metric, "rank": int(rank), "algo": algo}
+        {"claim": claim, "metric": metric, "rank": int(rank), "algo": algo}
         | {"mean": means[algo], "better_than": beaten[algo]}
         for algo, rank in ranks.sort_values(kind="stable").items()
     ]

@@ -37,5 +37,4 @@ def main() -> None:
     with command():
         from trunclab.analysis.report import report
 
-        written = report(arguments.dir, arguments.compare, arguments.scale, arguments.title, labels)
-        print(f"{written}\n\nReport: {written.path}")
+        print(report(arguments.dir, arguments.compare, arguments.scale, arguments.title, labels))

@@ -89,11 +89,11 @@ def _conclude(study: "Study") -> int:
     from trunclab.analysis.report import write_report
 
     try:
-        print(report := write_report(study.out))
+        print(write_report(study.out))
         if (search := study.out / "optimization_results.yaml").exists():
             best = yaml.safe_load(search.read_bytes()).get("best_params", {})
             print("\nBest trial:", *(f"{key}={value}" for key, value in best.items()))
-        print(f"\nResults: {out}\nReport:  {out}/{report.path.relative_to(study.out)}")
+        print(f"Results: {out}")
         print(f"Curves:  tensorboard --logdir {out}", flush=True)
     finally:
         if study.failures:
