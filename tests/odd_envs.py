@@ -131,6 +131,14 @@ class Masked(Counter):
         return super().step(action)
 
 
+class Mismasked(Masked):
+    action_space = spaces.Discrete(4)
+
+
+def renumbered():
+    return gym.wrappers.TransformAction(Masked(), lambda action: [1, 0], spaces.Discrete(4))
+
+
 class Pictured(Counter):
     observation_space = spaces.Dict(
         {"heading": spaces.Discrete(4), "view": spaces.Box(0, 255, (7, 7, 3), np.uint8)}

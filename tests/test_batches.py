@@ -304,6 +304,12 @@ def test_a_mask_follows_the_observation_and_may_be_empty_only_at_the_end(limit):
         assert "allows no action" in batch.faults[0]
 
 
+def test_a_mask_of_another_size_is_refused_unless_a_wrapper_replaced_the_actions():
+    assert not describe(odd("renumbered")).spaces.masked
+    with pytest.raises(TrunclabError, match="mask has 5 entries, not 4"):
+        describe(odd("Mismasked"))
+
+
 def test_a_picture_in_a_dict_is_found_and_stays_bytes():
     settings = odd("Pictured", "env.time_limit=2")
     spaces = describe(settings).spaces

@@ -107,18 +107,22 @@ def describe_spaces(env: gym.Env, settings: Env) -> Spaces:
         action_dtype=str(env.action_space.dtype),
         **_actions(env.action_space, settings.name),
     )
-    return replace(described, masked=not described.is_continuous and _offers_masks(env))
+    masked = not described.is_continuous and _offers_masks(env, described)
+    return replace(described, masked=masked)
 
 
-def _offers_masks(env: gym.Env) -> bool:
-    """A mask describes the actions of the layer that makes it, which a wrapper may have changed."""
+def _offers_masks(env: gym.Env, described: Spaces) -> bool:
     try:
-        info = env.reset(seed=0)[1]
-        makers = [layer for layer in layers(env) if hasattr(layer, "action_masks")]
-        maker = makers[0] if makers else env.unwrapped
-        return action_mask(env, info) is not None and maker.action_space == env.action_space
-    except (Exception, SystemExit):
-        return False  # training says which seeds it fails for
+        mask = action_mask(env, env.reset(seed=0)[1])
+    except (Exception, SystemExit):  # training says which seeds it fails for
+        return env.has_wrapper_attr("action_masks")
+    try:
+        described.allowed(mask)
+    except ValueError as error:
+        if env.action_space != env.unwrapped.action_space:
+            return False  # it speaks of actions that a wrapper has replaced
+        raise TrunclabError(f"{error}, one for each value of {env.action_space}") from error
+    return mask is not None
 
 
 def _is_bytes(space: gym.Space, parts: tuple[Part, ...]) -> bool:
