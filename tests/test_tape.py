@@ -298,19 +298,24 @@ def test_the_eager_layer_has_torchs_first_and_second_derivatives_and_a_tapes_bit
     torch.testing.assert_close(ours, derivatives(), rtol=1e-3, atol=1e-4)
 
 
+def take(step, chosen, rate, kernels):
+    step.chosen[:], step.rate[:] = chosen, rate
+    with eager.kernels(kernels):
+        step()
+
+
 @pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize("name", ["adam", "sgd"])
 def test_each_seed_steps_as_with_torchs_optimiser_and_a_resting_one_not_at_all(name, kernels):
     torch.manual_seed(0)
     weights, gradients, counts = torch.randn(2, 48), torch.zeros(2, 48), np.zeros(2, np.int64)
     own, moments = weights.clone(), torch.zeros(2, 2, 2, 48)
-    with eager.kernels(kernels):
-        adam = optimize.adam(weights, gradients, *moments[0], counts, 1e-5)
-        step = adam if name == "adam" else optimize.sgd(weights, gradients)
+    adam = optimize.adam(weights, gradients, *moments[0], counts, 1e-5)
+    step = adam if name == "adam" else optimize.sgd(weights, gradients)
     for learning in np.array([[1, 0], [1, 1], [0, 0], [0, 1], [1, 1], [1, 0]], bool):
         gradients.normal_()[~learning] = math.nan
+        take(step, learning, 0.1, kernels)
         counts += learning
-        step(learning, 0.1)
         for seed in np.flatnonzero(learning):
             if name == "sgd":
                 own[seed] -= 0.1 * gradients[seed]
@@ -326,9 +331,8 @@ def test_each_seed_steps_as_with_torchs_optimiser_and_a_resting_one_not_at_all(n
 @pytest.mark.parametrize("kernels", [True, False])
 def test_a_target_follows_softly_or_exactly(kernels):
     target, weights = torch.zeros(2, 16), torch.full((2, 16), 0.7)
-    with eager.kernels(kernels):
-        follow = optimize.follow(target, weights)
-    follow(np.array([True, False]), 0.25)
+    follow = optimize.follow(target, weights)
+    take(follow, [True, False], 0.25, kernels)
     assert target[:, 0].tolist() == pytest.approx([0.175, 0])
-    follow(np.array([True, True]), 1.0)
+    take(follow, [True, True], 1.0, kernels)
     assert torch.equal(target, weights)

@@ -15,7 +15,7 @@ is_on = _enabled.get
 
 @contextmanager
 def kernels(enabled: bool) -> Iterator[None]:
-    """Whether `affine`, and optimisers made within this, use kernels. Outside, they do not."""
+    """Whether `affine` and optimisers' steps use kernels. Outside, they do not."""
     token = _enabled.set(enabled)
     try:
         yield

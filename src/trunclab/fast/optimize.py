@@ -1,4 +1,4 @@
-"""Steps on [seeds, size] tensors, bound once. Each changes only the rows of the given seeds."""
+"""Steps on [seeds, size] tensors, in plain torch. Each changes only the rows of chosen seeds."""
 
 from collections.abc import Callable
 
@@ -10,56 +10,58 @@ from torch import Tensor
 from trunclab.fast import eager
 from trunclab.fast.tape import Tape
 
-Seeds = NDArray[np.bool_]
-Step = Callable[[Seeds, float], None]  # takes the seeds and a rate
 BETAS = 0.9, 0.999
 
 
-def aligned(size: int, multiple: int = 16) -> int:
-    return -(-size // multiple) * multiple
+class Step:
+    """Set `chosen` and `rate` in place, then call it. Within a taped function it joins that tape."""
+
+    def __init__(self, weights: Tensor, change: Callable[[Tensor, Tensor], object]) -> None:
+        self.chosen, self.rate = np.zeros(len(weights), bool), np.zeros(1, np.float32)
+        self._change, self._device = change, weights.device
+        self._tape: Tape[None] | None = None
+
+    def __call__(self) -> None:
+        if not eager.is_on():
+            return self._run()
+        if self._tape is None:
+            self._tape = Tape(self._run)
+            self._tape.rewind()
+        return self._tape.replay(self.chosen)
+
+    def rows(self) -> Tensor:
+        """`chosen`, as a column."""
+        return torch.from_numpy(self.chosen[:, None]).to(self._device)
+
+    def _run(self) -> None:
+        self._change(self.rows(), torch.from_numpy(self.rate).to(self._device))
 
 
 def sgd(weights: Tensor, gradients: Tensor) -> Step:
-    return _step([weights], lambda lr: [weights.addcmul(gradients, lr, value=-1)])
+    return Step(weights, lambda rows, lr: weights.addcmul_(gradients.where(rows, 0), lr, value=-1))
 
 
 def adam(
     weights: Tensor, gradients: Tensor, mean: Tensor, square: Tensor, counts: NDArray[np.int64],
     eps: float,
 ) -> Step:  # fmt: skip
-    """`counts` is each seed's number of steps, this one included. Change it in place."""
+    """`counts` is each seed's number of earlier steps, which the caller advances in place."""
 
-    def new(lr: Tensor) -> list[Tensor]:
-        count = torch.from_numpy(counts).to(weights.device, torch.float64)[:, None]
+    def change(rows: Tensor, lr: Tensor) -> None:
+        count = torch.from_numpy(counts[:, None]).to(rows.device, torch.float64) + 1
         first, second = ((1 - beta**count).float() for beta in BETAS)
-        rate, scale = lr / first, second.rsqrt()
-        new_mean = mean + (gradients - mean) * (1 - BETAS[0])
-        new_square = square * BETAS[1] + gradients * gradients * (1 - BETAS[1])
-        return [weights - rate * new_mean / (new_square.sqrt() * scale + eps), new_mean, new_square]
+        keep_mean, keep_square = (torch.where(rows, beta, 1.0) for beta in BETAS)
+        rate, scale = (lr / first).where(rows, 0), second.rsqrt()
+        gradient = gradients.where(rows, 0)
+        mean.mul_(keep_mean).add_(gradient, alpha=1 - BETAS[0])
+        square.mul_(keep_square).addcmul_(gradient, gradient, value=1 - BETAS[1])
+        spread = gradient.copy_(square).sqrt_().mul_(scale).add_(eps)  # in place, to spare memory
+        weights.addcmul_(mean / spread, rate, value=-1)
 
-    return _step([weights, mean, square], new)
+    return Step(weights, change)
 
 
 def follow(target: Tensor, weights: Tensor) -> Step:
-    return _step([target], lambda tau: [target.lerp(weights, tau)])
-
-
-def _step(tensors: list[Tensor], new: Callable[[Tensor], list[Tensor]]) -> Step:
-    chosen, rate = np.zeros(len(tensors[0]), bool), np.zeros(1, np.float32)
-    nobody = chosen.tobytes()
-
-    def change() -> None:
-        rows, by = (torch.from_numpy(each).to(tensors[0].device) for each in (chosen, rate))
-        for tensor, values in zip(tensors, new(by), strict=True):
-            tensor.copy_(values.where(rows[:, None], tensor))
-
-    tape = Tape(change) if eager.is_on() else None
-    if tape:
-        tape.rewind()
-
-    def step(seeds: Seeds, by: float) -> None:
-        if seeds.tobytes() != nobody:
-            chosen[:], rate[0] = seeds, by
-            tape.replay(seeds) if tape else change()
-
-    return step
+    return Step(
+        target, lambda rows, tau: target.copy_(target.lerp(weights, tau).where(rows, target))
+    )

@@ -55,7 +55,7 @@ class Tape(Generic[Result]):
     def rewind(self) -> None:
         """Undo what the first call did to tensors that existed before it."""
         while self._overwritten:
-            tensor, before = self._overwritten.pop()
+            _, (tensor, before) = self._overwritten.popitem()
             tensor.copy_(before)
 
     def replay(self, seeds: NDArray[np.bool_] | None = None) -> None:
@@ -78,7 +78,7 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.obstacle: str | None = None
-        self.overwritten: list[tuple[Tensor, Tensor]] = []
+        self.overwritten: dict[Any, tuple[Tensor, Tensor]] = {}
         self._operations: list[_Operation] = []
         self._made: dict[int, Tensor] = {}  # holding them keeps their addresses apart
         self._constants: set[int] = set()
@@ -95,8 +95,9 @@ class _Recorder(TorchDispatchMode):
         arguments = _bound(op, args, kwargs or {})
         for tensor in _tensors([arguments[name] for name in _written(op)]):
             self._changed.add(_memory(tensor))
-            if _memory(tensor) not in self._made:
-                self.overwritten.append((tensor.data, tensor.data.clone()))
+            place = tensor.data_ptr(), tensor.shape, tensor.stride()
+            if _memory(tensor) not in self._made and place not in self.overwritten:
+                self.overwritten[place] = tensor.data, tensor.data.clone()
         result = op(*args, **(kwargs or {}))
         inputs, results = _tensors(arguments), _tensors(result)
         if _DEPENDS_ON_VALUES.intersection(op.tags):

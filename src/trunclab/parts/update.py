@@ -17,6 +17,7 @@ from trunclab.parts.setup import Setup, State, Stored
 Lanes = NDArray[np.bool_]
 # A loss for each sample or for each seed; or that as "loss", beside more to log.
 Objective = Callable[[Any], Tensor | dict[str, Tensor]]
+ALIGNMENT = 16  # floats; vector code then rounds a seed the same wherever it is in the stack
 NOT_LOGGED = ("td_error",)
 
 
@@ -47,34 +48,35 @@ class Update(Stored):
         self._buffers = [each for each in network.buffers() if each.shape[:1] == (seeds,)]
 
         self._sums: dict[str, Tensor] = {}
-        self._calls, self._counts_before = 0, self.counts.copy()
-        self._backward = Repeated(self._compute_gradients, setup.learns_fast, setup.obstacles)
-        # Weights, target, two gradients, two moments, a checkpoint's copy; three passes, one back.
+        self._counts_before = self.counts.copy()
+        self._learn = Repeated(self._learn_once, setup.learns_fast, setup.obstacles)
+        # Weights, target, gradients and two moments, and more copies while a tape records them;
+        # three passes, and one back.
         widths = sum(each.shape[-1] for each in parameters) + 3 * setup.features.width
-        self.bytes_per_seed = 4 * (10 * self.weights.shape[1] + 6 * train.batch_size * widths)
+        self.bytes_per_seed = 4 * (13 * self.weights.shape[1] + 6 * train.batch_size * widths)
         setup.parts.append(self)
 
     def __call__(self, learning: Lanes) -> dict[str, Tensor]:
         """Change the `learning` seeds. Returns the objective's results, until the next call."""
         self.setup.heartbeat()
         resting = [(each, each[~learning].clone()) for each in self._buffers]
-        results = self._backward(learning)
+        train = self.setup.config.train
+        self._step.chosen[:] = learning
+        self._step.rate[0] = train.lr * (1 - train.lr_decay * self.setup.progress)
+        results = self._learn(learning)
         for buffer, rows in resting:
             buffer[~learning] = rows
-        self._calls += 1
         self.counts += learning
-        train = self.setup.config.train
-        self._step(learning, train.lr * (1 - train.lr_decay * self.setup.progress))
         return results
 
     def take_means(self) -> tuple[Lanes, dict[str, NDArray[np.float32]]]:
         """The seeds that learned since this was last asked, and the mean of each logged result."""
-        learned, means = self.counts > self._counts_before, {}
-        for name, sums in self._sums.items() if self._calls else ():
-            means[name] = sums.cpu().numpy().sum(axis=1) / (sums.shape[1] * self._calls)
+        steps, means = (self.counts - self._counts_before).astype(np.float32), {}
+        for name, sums in self._sums.items() if steps.any() else ():
+            means[name] = sums.cpu().numpy().sum(axis=1) / np.maximum(sums.shape[1] * steps, 1)
             sums.zero_()
-        self._calls, self._counts_before[:] = 0, self.counts
-        return learned, means
+        self._counts_before[:] = self.counts
+        return steps > 0, means
 
     def state(self, lane: int) -> State:
         return {"moments": self._moments[:, lane].cpu().numpy(), "count": self.counts[lane]}
@@ -83,7 +85,7 @@ class Update(Stored):
         self._moments[:, lane] = torch.from_numpy(state["moments"])
         self.counts[lane] = self._counts_before[lane] = state["count"]
 
-    def _compute_gradients(self) -> dict[str, Tensor]:
+    def _learn_once(self) -> dict[str, Tensor]:
         batch = self._batch()
         given = self._objective(batch)
         results = self._checked(given if isinstance(given, dict) else {"loss": given})
@@ -93,9 +95,6 @@ class Update(Stored):
         gradients = torch.autograd.grad(loss, list(self._trained), weight, materialize_grads=True)
         for slot, gradient in zip(self._trained.values(), gradients, strict=True):
             slot.copy_(gradient)
-        if (most := self.setup.config.train.grad_clip) is not None:
-            norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
-            self.gradients *= (most / (norm + 1e-6)).clamp(max=1.0)
 
         results = {self.name if key == "loss" else key: x.detach() for key, x in results.items()}
         for name, values in results.items():
@@ -104,7 +103,12 @@ class Update(Stored):
                 if name not in self._sums:  # from NumPy, or a tape would zero it at every replay
                     zeros = torch.from_numpy(np.zeros(values.shape, np.float32))
                     self._sums[name] = zeros.to(values.device)
-                self._sums[name].add_(values)
+                self._sums[name].add_(values.where(self._step.rows(), 0))
+
+        if (most := self.setup.config.train.grad_clip) is not None:
+            norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
+            self.gradients *= (most / (norm + 1e-6)).clamp(max=1.0)
+        self._step()
         return results
 
     def _checked(self, results: dict[str, Any]) -> dict[str, Tensor]:
@@ -136,8 +140,11 @@ class Target(nn.Module):
     def follow(self, learning: Lanes) -> None:
         train = self._update.setup.config.train
         due = learning & (self._update.counts % train.target_every == 0)
-        self._follow(due, train.tau)
-        if self._has_buffers and due.any():
+        if not np.count_nonzero(due):
+            return
+        self._follow.chosen[:], self._follow.rate[0] = due, train.tau
+        self._follow()
+        if self._has_buffers:
             for own, new in zip(self.buffers(), self._update.network.buffers(), strict=True):
                 lanes = due if own.shape[:1] == due.shape else ...
                 own[lanes] = new.detach()[lanes]
@@ -167,4 +174,4 @@ def _slots(rows: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _padded_size(parameter: Tensor) -> int:
-    return optimize.aligned(parameter.shape[1:].numel())
+    return -(-parameter.shape[1:].numel() // ALIGNMENT) * ALIGNMENT
