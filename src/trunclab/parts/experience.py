@@ -96,7 +96,8 @@ class Experience(Stored):
         for _ in range(epochs):
             draws = np.where(np.arange(size) < filled, self._order.uniform(size), 2)
             # A stable argsort, but quicker: positive floats sort as their bits do.
-            ranked = np.sort(draws.view(np.int32).astype(np.int64) << 32 | np.arange(size), axis=1)
+            bits = draws.astype(np.float32).view(np.int32).astype(np.int64)
+            ranked = np.sort(bits << 32 | np.arange(size), axis=1)
             # Past a seed's last step its order begins again, as padding.
             order = ranked[lanes, places % np.maximum(filled, 1)] & (2**32 - 1)
             counts = (self._learned_from[lanes, order] & (places < filled)).reshape(
