@@ -57,22 +57,24 @@ class Judge:
         self.record = bytearray()
         self.box = False
         self.next_look = FEWEST_STEPS
-        self.verdict = Verdict(obstacle="not_made")
+        self.latest = Verdict(obstacle="not_made")
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.latest if self.done else replace(self.latest, steps=len(self.record))
 
     @property
     def done(self) -> bool:
-        return self.verdict.obstacle in (None, "clock", "no_reset")
+        return self.latest.obstacle in (None, "clock", "no_reset")
 
     def read(self, news: bytes) -> None:
         if news and not self.record:
-            self.verdict = Verdict(obstacle="brief")
+            self.latest = Verdict(obstacle="brief")
         self.box = self.box or MADE_BOX in news
         self.record += news.translate(None, bytes([MADE_DISCRETE, MADE_BOX]))
         while not self.done and self.next_look <= len(self.record):
-            self.verdict = judge(self.record[: self.next_look], self.box)
+            self.latest = judge(self.record[: self.next_look], self.box)
             self.next_look = int(self.next_look * LOOK_EVERY)
-        if not self.done:
-            self.verdict = replace(self.verdict, steps=len(self.record))
 
 
 def judge(record: bytearray, box: bool) -> Verdict:
