@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from trunclab.errors import Abandoned, TrunclabError, explain
@@ -17,10 +18,14 @@ from trunclab.study.control import POLL_SECONDS, Control
 from trunclab.study.plan import Job, split, stack_size
 from trunclab.study.provenance import SourceChanged, require_same
 
+WORTH_COLLECTING_BYTES = 2**22
+
 
 def prepare() -> None:
-    """Import what jobs need, so that the workers forked from this process need not."""
-    import trunclab.run.train  # noqa: F401
+    """Do once what each worker forked from this process would: Numba sets itself up slowly."""
+    from trunclab.streams import bits
+
+    bits(np.uint64(0), 0)
 
 
 def attempt(
@@ -56,7 +61,8 @@ def _run(job: Job, out: Path, control: Control) -> None:
             control.runs_in_stack = len(runs)
             if runs and not control.stopping:
                 _train(cell, runs, control)
-        gc.collect()  # a stack's parts refer to each other, and its buffers are large
+        if len(seeds) * cell.bytes_per_seed > WORTH_COLLECTING_BYTES:
+            gc.collect()  # a stack's parts refer to each other
         if not control.stopping:
             control.fraction_done = 0.0
             control.runs_done += len(seeds)
