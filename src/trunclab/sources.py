@@ -10,6 +10,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult, ConfigSource
@@ -88,6 +89,9 @@ def read_from(*folders: str) -> None:
     """Make this process's `hydra.main` read as `make_loader(*folders)` does."""
     _SearchPath.folders = folders
     Plugins.instance().register(_SearchPath)
+    # The store is only read, and copying it for every group is most of --help's time.
+    store = ConfigStore.instance()
+    vars(store)["__deepcopy__"] = lambda memo: store
 
 
 class _SearchPath(SearchPathPlugin):
