@@ -19,11 +19,13 @@ hydra:
     name: trunclab
   help:
     template: |
-      Train DQN agents and compare the ways to treat a time limit.
+      Train agents and compare the ways to treat a time limit.
 
         python train.py -m algo=dqn,ddqn,dueling,d3qn truncation=on,off      the 4 x 2 grid
         python train.py algo=d3qn truncation=off seeds=5 train.lr=2e-3       one cell
         python train.py -m env=gym env.id=Acrobot-v1 truncation=on,off       any Gymnasium task
+        python train.py -m env=pendulum algo=ppo,sac truncation=on,off       continuous actions
+        python train.py -m truncation=on,off seeds=auto                      until it is settled
         python train.py -m experiment=ablation                               reward against target
         python train.py out=outputs/mine seeds=50                            run again to continue
 

@@ -1,5 +1,6 @@
 """Turn a Hydra sweep into a study. Each cell is composed and checked once, here."""
 
+import gc
 import math
 import os
 import re
@@ -50,7 +51,9 @@ class Sweep:
         from trunclab.study.cell import checked_cells
 
         self._command = _continuing_command(self._out)
-        self._study.train(checked_cells(configs))
+        cells = checked_cells(configs)
+        gc.freeze()  # spares each later search for garbage the libraries' many objects
+        self._study.train(cells)
 
     def begin_search(self) -> None:
         self._hydra.sweep.dir = str(self._folder)  # where the sweeper writes its best trial

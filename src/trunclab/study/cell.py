@@ -2,9 +2,9 @@
 
 import math
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -46,9 +46,6 @@ class Cell:
     @cached_property
     def settings_yaml(self) -> str:
         return yaml.safe_dump(self.config.settings, sort_keys=False)
-
-    def config_for(self, seeds: Sequence[int]) -> Config:
-        return replace(self.config, seeds=tuple(seeds))
 
 
 def checked_cells(configs: Iterable[Config]) -> list[Cell]:

@@ -143,7 +143,8 @@ def _current(names: Iterable[str]) -> Fingerprints:
 def _is_stale(name: str, file: Path) -> bool:
     if name not in sys.modules or not file.exists():
         return False
-    imported = IMPORTED_AT.get(name) or psutil.Process().create_time()
+    # What came before trunclab may be as old as the process, whose start is known to a second.
+    imported = IMPORTED_AT.get(name) or psutil.Process().create_time() + 1
     return imported < file.stat().st_mtime <= time.time()  # a later time is another clock's
 
 

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 import psutil
 
-from trunclab.errors import TrunclabError
+from trunclab.errors import TrunclabError, explain
 from trunclab.study.control import POLL_SECONDS, STOP_SIGNALS, handling, kill_children
 from trunclab.study.job import attempt, prepare
 from trunclab.study.plan import Job
@@ -125,10 +125,14 @@ class Cluster:
         common = {each.name for each in fields(BaseQueueConf)}
         settings = {k if k in common else f"{kind}_{k}": v for k, v in self.settings.items()}
         requeues = {key: settings.pop(key) for key in {"slurm_max_num_timeout"} & {*settings}}
-        executor = submitit.AutoExecutor(settings.pop("submitit_folder"), kind, **requeues)
-        executor.update_parameters(**settings)
+        try:
+            executor = submitit.AutoExecutor(settings.pop("submitit_folder"), kind, **requeues)
+            executor.update_parameters(**settings)
+            tasks = executor.map_array(_Task(), jobs, [out] * len(jobs))
+        except RuntimeError as error:
+            raise TrunclabError(f"cannot submit the jobs: {explain(error)}") from error
         errors = []
-        for task in executor.map_array(_Task(), jobs, [out] * len(jobs)):
+        for task in tasks:
             try:
                 errors.append(task.result())
             except submitit.core.utils.UncompletedJobError:
