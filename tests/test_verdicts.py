@@ -47,7 +47,7 @@ def test_the_smaller_bias_is_the_more_accurate(tmp_path, other):
     store(tmp_path, OFF, noisy(10, seed=1), bias=other)
     rows, text = judged(tmp_path)
     assert "Value estimates: bootstrap is more accurate." in text
-    assert f"-10 against {other}; size differs by {10 - abs(other)} " in text
+    assert f" -10 {other} {10 - abs(other)} " in " ".join(text.split())
     assert rows.difference["value_bias"] == -10 - other
 
 
@@ -81,7 +81,7 @@ def test_margins_are_the_documented_shares(tmp_path):
     assert rows.verdict["final_return"] == "equivalent within 2"
     # Three main tests and six others weigh 3.6, and (1 - 0.255)^20 = 0.01 / 3.6.
     assert rows.unseen_collapse_rate["final_return"] == pytest.approx(0.255, abs=0.001)
-    assert "no difference that matters. A collapse in under 25% of seeds" in text
+    assert "no difference that matters. A collapse that strikes under 25% of seeds" in text
     assert "What to do: Use either." in text
     assert "Not settled" not in text
     assert judged(tmp_path, scale=1000)[0].margin["final_return"] == 25

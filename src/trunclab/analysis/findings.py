@@ -45,8 +45,8 @@ MOST_LISTED = 12
 class Line(NamedTuple):
     heading: str
     sentence: str
-    measure: str  # what the sizes are
-    sizes: list[tuple[str, str]]  # by group
+    measure: str = ""  # what the sizes are
+    sizes: list[list[str]] | None = None  # a heading, and a row a group
 
 
 class Answer(NamedTuple):
@@ -81,20 +81,23 @@ def _lines(a: str, b: str, pairs: dict[str, Pair], names: Names) -> Iterator[Lin
     claims = list(CLAIMS)
     if all(reasons.values()):
         heading = "Returns" if any(map(_values_differ, pairs.values())) else "No answer"
-        yield Line(heading, _joined({k: why[0] for k, why in reasons.items() if why}), "", [])
+        yield Line(heading, _joined({k: why[0] for k, why in reasons.items() if why}))
         claims = ["values"] if heading == "Returns" else []
     for claim in claims:
         rows = {label: pair.main[claim] for label, pair in pairs.items() if claim in pair.main}
         if not rows:
             continue
         sentence = _joined({label: _finding(a, pairs[label], row) for label, row in rows.items()})
-        if rates := [r.unseen_collapse_rate for r in rows.values() if r.is_equivalent]:
-            sentence += f" A collapse in under {max(rates):.0%} of seeds could have been missed."
+        if rates := [row.unseen_collapse_rate for row in rows.values() if row.is_equivalent]:
+            sentence += f" A collapse that strikes under {max(rates):.0%} of seeds could be hidden."
         metric = next(iter(rows.values())).metric
         metric = "value_bias" if claim == "values" else metric
-        measure = f"{names.get(metric, METRICS[metric].meaning)}, {a} against {b} (95% interval):"
-        sizes = [(k, _size(pairs[k], row)) for k, row in rows.items() if not np.isnan(row.p)]
-        yield Line(CLAIMS[claim][0], sentence, measure, sizes[:MOST_LISTED])
+        measure = names.get(metric, METRICS[metric].meaning)
+        head = ["", a, b, "difference" + " in size" * (claim == "values"), "95% interval"]
+        sizes = [[k, *_size(pairs[k], row)] for k, row in rows.items() if not np.isnan(row.p)]
+        yield Line(
+            CLAIMS[claim][0], sentence, measure, [head, *sizes[:MOST_LISTED]] if sizes else None
+        )
 
 
 def _why_unanswered(pair: Pair) -> tuple[str, str] | None:
@@ -118,7 +121,7 @@ def _finding(a: str, pair: Pair, main: Comparison) -> str:
         ):
             phrase += f", but at a {'lower' if main.favours_a else 'higher'} return"
     elif main.is_equivalent:
-        phrase = "no difference that matters"
+        phrase = "no difference that matters" + " so far" * (not is_settled(main))
     elif main.is_open:
         phrase = "no clear difference" if main.claim == "values" else "too few seeds to tell"
     else:
@@ -136,14 +139,10 @@ def _matters(row: Comparison) -> bool:
     return row.is_found and not row.is_equivalent
 
 
-def _size(pair: Pair, row: Comparison) -> str:
+def _size(pair: Pair, row: Comparison) -> list[str]:
     means = pair.rows["value_bias"] if row.claim == "values" else row
-    what = "size differs" if row.claim == "values" else "differs"
-    return (
-        f"{number(means.mean_a)} against {number(means.mean_b)}; {what} by "
-        f"{'+' * (row.difference > 0)}{number(row.difference)} "
-        f"({interval(row.ci_low, row.ci_high)})"
-    )
+    sizes = map(number, (means.mean_a, means.mean_b, row.difference))
+    return [*sizes, interval(row.ci_low, row.ci_high)]
 
 
 def _advice(a: str, b: str, pairs: dict[str, Pair]) -> str:

@@ -28,6 +28,7 @@ MODES = {
 }
 RETURN = "The sum of an episode's rewards, as the task itself pays them."
 GREEDY = "The return in an evaluation, where the agent does not explore."
+SEED = "One training run's luck: its first weights, start states and random actions."
 BIAS = "What the agent predicts that it will get, minus what it then gets. Zero is accurate."
 
 
@@ -41,11 +42,12 @@ def question(judged: Judged, names: Names) -> str:
 def words(judged: Judged, names: Names) -> dict[str, str]:
     modes = [mode for mode in MODES if any(cell.keys[MODE] == mode for cell in judged.cells)]
     found = {"timeout": TIMEOUT} if modes else {}
-    found |= {names[mode]: MODES[mode] for mode in modes} | {"return": RETURN}
+    found |= {names[mode]: MODES[mode] for mode in modes} | {"seed": SEED, "return": RETURN}
     if len({cell.game for cell in judged.cells}) == 1:
         runs = pd.concat([cell.runs for cell in judged.cells])
         if len(random := runs.get(RANDOM["final_return"], pd.Series()).dropna()):
             found["return"] += f" A random policy gets {number(random.mean())} here."
+    found["last fifth"] = "The episodes that end in the last fifth of training."
     if any(len(cell.evaluations) for cell in judged.cells):
         found |= {"greedy return": GREEDY, "value bias": BIAS}
     return found

@@ -26,7 +26,7 @@ METRICS = {
     "area_under_curve": Metric("speed", "mean return over all of training", 1, 0.025),
     "episodes_to_threshold": Metric("speed", "episodes to the threshold", -1, 0.025, "budget"),
     "steps_to_threshold": Metric("speed", "steps to the threshold", -1, 0.025, "budget"),
-    "final_sd": Metric("stability", "standard deviation of return over the last fifth", -1, 0.01),
+    "final_sd": Metric("stability", "standard deviation over the last fifth", -1, 0.01),
     "drawdown": Metric("stability", "worst 5% of falls from the running best", -1, 0.025),
     "seed_spread": Metric("stability", "distance of final return from the median seed", -1, 0.01),
     "absolute_value_bias": Metric("values", "size of the value bias", -1, 0.05, "value"),

@@ -113,7 +113,6 @@ def write_report(
             settings=glossary.settings(judged.cells),
             figures=figures,
             tables=readable,
-            comparisons=frames["comparisons"],
             is_paired=all(cell.is_paired for cell in judged.cells),
         )
         folder.replace_files(home, files | {"index.html": page.encode()})
@@ -206,8 +205,9 @@ def _terminal_text(
         lines += ["", title]
         for heading, sentence, measure, sizes in findings_of:
             lines.append(f"  {heading}: {sentence}")
-            lines += [f"    {measure}"] * bool(sizes)
-            lines += [f"      {label}{': ' * bool(label)}{size}" for label, size in sizes]
+            if sizes:
+                grid = pd.DataFrame(sizes[1:], columns=sizes[0]).to_string(index=False)
+                lines += [f"    {line}" for line in (f"{measure}:", *grid.split("\n"))]
         lines.append(f"  What to do: {advice}")
     lines += [""] * bool(notes) + [f"Note: {note}" for note in notes]
     lines += ["", "Not settled yet. To add the seeds that it needs:", f"  {command}"] * bool(

@@ -8,7 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from trunclab.analysis.comparisons import Pair
-from trunclab.analysis.figures import LOOKS, Picture, Sheet, add_axes, file_name, new_figure
+from trunclab.analysis.figures import (
+    DIFFERENCE,
+    LOOKS,
+    Picture,
+    Sheet,
+    add_axes,
+    file_name,
+    new_figure,
+)
 from trunclab.analysis.groups import are_numbers, as_number, numeric_keys, titles
 
 PANELS = {
@@ -50,7 +58,7 @@ def _effect(sheet: Sheet, key: str, lines: Lines, sign: int) -> Figure:
     lines = dict(list(lines.items())[: 2 * len(LOOKS)])
     texts = sorted({text for line in lines.values() for text in line}, key=as_number)
     places = _places(np.array([as_number(text) for text in texts]))
-    looks = dict(zip(lines, cycle(LOOKS.values())))
+    looks = dict(zip(lines, cycle(LOOKS.values() if len(lines) > 1 else [DIFFERENCE])))
     measured = {metric for line in lines.values() for pair in line.values() for metric in pair.rows}
     panels = {metric: title for metric, title in PANELS.items() if metric in measured}
     figure = new_figure(sheet.title, 7.8, 2.2 * -(-len(panels) // 2), looks)

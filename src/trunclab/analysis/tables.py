@@ -149,10 +149,8 @@ def readable_summary(summary: pd.DataFrame, names: Names) -> pd.DataFrame:
 
 def readable_comparisons(comparisons: pd.DataFrame, names: Names) -> pd.DataFrame:
     def verdict(row: Any) -> str:
-        if not row.is_equivalent:
-            return str(row.verdict)
-        small = f", by less than {number(row.margin)}" * (row.verdict in ("higher", "lower"))
-        return f"{row.verdict}{small}, but for a collapse in under {row.unseen_collapse_rate:.0%}"
+        is_small = bool(row.is_equivalent) and row.verdict in ("higher", "lower")
+        return str(row.verdict) + f", by less than {number(row.margin)}" * is_small
 
     rows = list(comparisons.itertuples())
     table = comparisons[["setting", "algo", MODE, "a", "b"]].assign(
@@ -162,6 +160,7 @@ def readable_comparisons(comparisons: pd.DataFrame, names: Names) -> pd.DataFram
         **{"95% interval": [interval(row.ci_low, row.ci_high) for row in rows]},
         p_holm=comparisons.p_holm,
         verdict=[verdict(row) for row in rows],
+        hidden=[f"{rate:.0%}" if rate > 0 else "" for rate in comparisons.unseen_collapse_rate],
     )
     return _readable(table, names)
 
