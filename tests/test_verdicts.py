@@ -104,7 +104,7 @@ def test_each_margin_is_on_its_own_metrics_scale_and_stays_as_seeds_are_added(tm
         assert rows.margin["final_return"] == pytest.approx(0.025 * (12 - 2))
         assert rows.margin["eval_return"] == pytest.approx(0.025 * (350 - 50))
         assert rows.is_main[["eval_return", "final_return"]].tolist() == [True, False]
-    assert "no difference that matters, though for bootstrap the mean" in judged(tmp_path)[1]
+    assert "no difference that matters, though bootstrap does better on the mean" in judged(tmp_path)[1]
 
 
 @pytest.mark.parametrize(("threshold", "level"), [(-110, -100), (47.5, -1)])
@@ -239,6 +239,14 @@ def test_values_of_different_rewards_are_not_compared(tmp_path):
     rows = judged(tmp_path, compare="reward")[0]
     assert rows.verdict["eval_return"] == "higher"
     assert rows.verdict["value_bias"].startswith("no answer")
+
+
+def test_limits_are_compared_on_the_evaluation_that_they_share(tmp_path):
+    for limit, greedy in ((20, 190), (100, 90)):
+        store(tmp_path, f"env.time_limit={limit} eval.time_limit=200", [limit] * 10, greedy)
+    rows, text = judged(tmp_path, compare="env.time_limit")
+    assert rows.verdict["area_under_curve"].startswith("no answer")
+    assert "Prefer env.time_limit=20." in text
 
 
 def test_algorithms_are_ranked(tmp_path):

@@ -98,9 +98,7 @@ def _other_differences(pair: Pair, names: Names) -> Iterator[str]:
     both = " and ".join(names.of(pair.group.key, arm) for arm in (pair.a, pair.b))
     keys = differing(a, b)
     game = {key for key, _ in set(a.game) ^ set(b.game)}
-    if a.has_own_evaluation_limit and game == {"env.time_limit"}:
-        yield "Training episodes have different limits, so only greedy returns are on one scale."
-    elif game:
+    if game and not (a.has_own_evaluation_limit and game == {"env.time_limit"}):
         cure = "; set eval.time_limit to score them alike" * (game == {"env.time_limit"})
         yield f"The arms play different tasks, so a return may differ for that alone{cure}."
     if (a.unit, a.budget) != (b.unit, b.budget):

@@ -1,6 +1,7 @@
 """Score every seed of every cell of a stored study."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -136,8 +137,10 @@ def _text(value: Any) -> str:
 
 def score(cells: list[Cell]) -> None:
     """Fill in scores and curves. What is "the worst" is the same for all who play one game."""
-    for game in {cell.game for cell in cells}:
-        own = [cell for cell in cells if cell.game == game]
+    players = defaultdict(list)
+    for cell in cells:
+        players[cell.game].append(cell)
+    for own in players.values():
         training = pd.Series(np.concatenate([cell.episodes["return"] for cell in own]))
         greedy = np.concatenate([cell.evaluations.get("return", []) for cell in own])
         worst, best = training.min(), training.max()

@@ -1,6 +1,6 @@
 """Judge each pair of arms on each metric. All the tests of a report are one family."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ NOTHING_LEARNED = "no answer: nothing was learned"
 NEVER_REACHED = "no answer: no run reached the threshold"
 OTHER_BUDGETS = "no answer: one budget is in episodes and the other in steps"
 OTHER_VALUES = "no answer: the values are of different rewards or discounts"
+OTHER_LIMITS = "no answer: training episodes have different limits"
+OTHER_THRESHOLDS = "no answer: the thresholds differ"
 NO_SHARED_SEEDS = "no answer: the two have no seed in common"
 
 
@@ -177,8 +179,8 @@ def _samples(a: Cell, b: Cell) -> Iterator[tuple[str, tuple[Array, Array]]]:
     """For each metric that both have, their seeds' scores."""
     shared = a.scores.index.intersection(b.scores.index)
     sides = []
-    for cell, other in ((a, b), (b, a)):
-        scores = _cut_to(cell, other.budget) if cell.unit == other.unit else cell.scores
+    for cell in (a, b):
+        scores = scores_beside(cell, (a, b))
         scores = scores.loc[shared] if a.is_paired else scores
         side = dict(zip(scores.columns, scores.to_numpy().T, strict=True))
         sides.append(
@@ -197,9 +199,10 @@ def _samples(a: Cell, b: Cell) -> Iterator[tuple[str, tuple[Array, Array]]]:
             yield name, (first, second)
 
 
-def _cut_to(cell: Cell, budget: int) -> pd.DataFrame:
-    """Its scores, with speed measured only as far as an arm with a smaller budget went."""
-    if budget >= cell.budget or not len(cell.curves):
+def scores_beside(cell: Cell, arms: Iterable[Cell]) -> pd.DataFrame:
+    """Its scores, with speed measured only as far as the arm with the smallest budget went."""
+    budget = min(arm.budget for arm in arms if arm.unit == cell.unit)
+    if budget == cell.budget or not len(cell.curves):
         return cell.scores
     widths = np.diff(np.minimum(curve_edges(cell.budget), budget))
     time = f"{cell.unit}_to_threshold"
@@ -240,11 +243,16 @@ def beats_random(cell: Cell) -> bool | None:
 
 
 def _incomparable(name: str, a: Cell, b: Cell) -> str | None:
-    claim = METRICS[name].claim
+    claim, keys = METRICS[name].claim, differing(a, b)
+    is_of_training = METRICS[name].scale in ("training", "budget")
+    if is_of_training and "env.time_limit" in keys and a.has_own_evaluation_limit:
+        return OTHER_LIMITS
     if claim == "speed" and a.unit != b.unit:
         return OTHER_BUDGETS
-    if claim == "values" and any(k.startswith(("reward.", "train.gamma")) for k in differing(a, b)):
+    if claim == "values" and any(k.startswith(("reward.", "train.gamma")) for k in keys):
         return OTHER_VALUES
+    if name.endswith("to_threshold") and a.threshold != b.threshold:
+        return OTHER_THRESHOLDS
     if name.endswith("to_threshold"):  # runs that are all charged the budget would be "equivalent"
         soonest = min(cell.scores[name].min() for cell in (a, b))
         return None if soonest < min(a.budget, b.budget) else NEVER_REACHED

@@ -17,7 +17,6 @@ from trunclab.errors import TrunclabError
 from trunclab.results.files import DamagedFile
 
 ARM = "arm"
-MONITORS = "*monitor.csv"
 
 
 def compare(
@@ -94,9 +93,13 @@ def _checked(frame: pd.DataFrame, by: str) -> pd.DataFrame:
     return episodes
 
 
+def monitor_files(folder: Path) -> list[Path]:
+    return sorted(path for depth in range(5) for path in folder.glob("*/" * depth + "*monitor.csv"))
+
+
 def judge_monitors(folder: Path, scale: float | None) -> tuple[Judged, list[str]]:
     runs, tasks = defaultdict(list), set()
-    for path in sorted(folder.rglob(MONITORS)):
+    for path in monitor_files(folder):
         header, episodes = _monitor(path)
         tasks.add(str(header.get("env_id")))
         runs[_arm_and_run(path.relative_to(folder))].append(episodes)

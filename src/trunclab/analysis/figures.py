@@ -173,7 +173,9 @@ def curve_figure(
         cells = [group.arms[arm] for arm in drawn]
         has_one_unit = len({cell.unit for cell in cells}) == 1
         end = max(cell.budget for cell in cells) if has_one_unit else 100
-        axes.set(title=sheet.panels[group], ylabel=sheet.names[label], xlim=(0, end))
+        axes.set(ylabel=sheet.names[label], xlim=(0, end))
+        title = sheet.panels[group]
+        axes.set_title(fill(title, 66, max_lines=2), size=10 if len(title) < 42 else 6.5)
         for arm, curves in drawn.items():
             x = curves.columns.to_numpy() * (1 if has_one_unit else end / group.arms[arm].budget)
             _draw_band(axes, x, mean_and_band(curves.to_numpy()), sheet.looks[arm])
@@ -248,8 +250,9 @@ def _magnify_the_end(strips: list[Axes]) -> None:
 
 def _seeds(sheet: Sheet, scores: dict[str, str]) -> Figure:
     labels = [label.replace(", ", "\n") for label in sheet.panels.values()]
-    is_crowded = len(labels) * max(len(line) for each in labels for line in each.split("\n")) > 90
-    foot = 1.3 if is_crowded else 0.15 * max(label.count("\n") + 1 for label in labels)
+    longest = max(len(line) for each in labels for line in each.split("\n"))
+    is_crowded = len(labels) * longest > 90
+    foot = 0.075 * longest if is_crowded else 0.15 * max(label.count("\n") + 1 for label in labels)
     width = 7.8 if len(labels) * len(sheet.looks) > 3 else 5.2
     figure = new_figure(sheet.title, width, 1.45 * len(scores) + foot + 0.1, sheet.legend)
     arms = list(sheet.looks)

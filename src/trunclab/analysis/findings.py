@@ -11,7 +11,7 @@ from trunclab.analysis.comparisons import Comparison, Judged, Pair
 from trunclab.analysis.groups import Names, sheets, titles
 from trunclab.analysis.metrics import METRICS
 from trunclab.analysis.sequential import is_settled
-from trunclab.analysis.tables import interval, number
+from trunclab.analysis.tables import interval, meaning, number
 
 # Each claim's heading, and how to say that an arm did better or worse on it.
 CLAIMS = {
@@ -92,7 +92,12 @@ def _lines(a: str, b: str, pairs: dict[str, Pair], names: Names) -> Iterator[Lin
             sentence += f" A collapse that strikes under {max(rates):.0%} of seeds could be hidden."
         metric = next(iter(rows.values())).metric
         metric = "value_bias" if claim == "values" else metric
-        measure = names.get(metric, METRICS[metric].meaning)
+        measure = meaning(metric, names)
+        margins = {number(row.margin) for row in rows.values()}
+        if len(margins) == 1 and claim != "values":
+            measure += f"; a difference matters from {margins.pop()}"
+        if len(rows) > MOST_LISTED:
+            measure += f" (the first {MOST_LISTED}; comparisons.csv has all)"
         head = ["", a, b, "difference" + " in size" * (claim == "values"), "95% interval"]
         sizes = [[k, *_size(pairs[k], row)] for k, row in rows.items() if not np.isnan(row.p)]
         yield Line(
@@ -131,7 +136,8 @@ def _finding(a: str, pair: Pair, main: Comparison) -> str:
         return phrase + ", though their biases differ" * bool(others and not main.is_found)
     for row in others:
         if not (_matters(main) and row.favours_a == main.favours_a):
-            phrase += f", though for {a} the {METRICS[row.metric].meaning} is {row.verdict}"
+            how = "better" if row.favours_a else "worse"
+            phrase += f", though {a} does {how} on the {METRICS[row.metric].meaning}"
     return phrase
 
 

@@ -48,6 +48,7 @@ def words(judged: Judged, names: Names) -> dict[str, str]:
         if len(random := runs.get(RANDOM["final_return"], pd.Series()).dropna()):
             found["return"] += f" A random policy gets {number(random.mean())} here."
     found["last fifth"] = "The episodes that end in the last fifth of training."
+    found["collapse"] = "A seed that does far worse than the rest. A rare one can go unseen."
     if any(len(cell.evaluations) for cell in judged.cells):
         found |= {"greedy return": GREEDY, "value bias": BIAS}
     return found

@@ -26,8 +26,10 @@ from trunclab.config import Config
 from trunclab.errors import TrunclabError
 from trunclab.results.events import EventFile
 from trunclab.results.files import read_study
+from trunclab.results.load import run_folders
 
-MOST_GROUPS_DRAWN = 16
+MOST_GROUPS_DRAWN = 12
+MOST_RANKS_PRINTED = 24
 
 
 @dataclass(repr=False)
@@ -73,8 +75,20 @@ def write_report(
     title: str | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> Report:
-    judged, notes, command = _judged(out, compare, scale)
-    names = Names({**ALGORITHMS, **(labels or {})})
+    if scale is not None and not 0 < scale < math.inf:
+        raise TrunclabError("the scale must be a positive number")
+    is_study = any(out.glob("*/seed_*/config.yaml")) or not external.monitor_files(out)
+    if is_study:
+        run_folders(out)  # refuses a folder without runs, before anything is written there
+    # Runs are read under the lock, so the report that is written last is the newest.
+    with folder.held(out) as home:
+        found = _judged(out, compare, scale) if is_study else (*external.judge_monitors(out, scale), "")
+        return _write(home, *found, title, Names({**ALGORITHMS, **(labels or {})}))
+
+
+def _write(
+    home: Path, judged: Judged, notes: list[str], command: str, title: str | None, names: Names
+) -> Report:
     answers = list(findings.answers(judged, names))
     notes += caveats.about_comparisons(judged, names)
     drawn = _groups_to_draw(judged.groups)
@@ -98,35 +112,30 @@ def write_report(
         files[f"{name}.tex"] = tables.as_latex(table).encode()
     figures = list(_figures(judged, drawn, names, title, files))
 
-    with folder.held(out) as home:
-        for name in folder.taken(home, list(files)):
-            notes.append(f"{name} was not written, because a file of yours has that name.")
-            del files[name]
-        page = _template().render(
-            study=out.resolve().name,
-            title=title or glossary.question(judged, names),
-            runs=int(frames["summary"].seeds.sum()),
-            answers=answers,
-            command=command,
-            notes=notes,
-            words=glossary.words(judged, names),
-            settings=glossary.settings(judged.cells),
-            figures=figures,
-            tables=readable,
-            is_paired=all(cell.is_paired for cell in judged.cells),
-        )
-        folder.replace_files(home, files | {"index.html": page.encode()})
-        _write_aggregates(home / "aggregate", judged.cells)
+    for name in folder.taken(home, list(files)):
+        notes.append(f"{name} was not written, because a file of yours has that name.")
+        del files[name]
+    page = _template().render(
+        study=home.parent.resolve().name,
+        title=title or glossary.question(judged, names),
+        runs=int(frames["summary"].seeds.sum()),
+        answers=answers,
+        command=command,
+        notes=notes,
+        words=glossary.words(judged, names),
+        settings=glossary.settings(judged.cells),
+        figures=figures,
+        tables=readable,
+        is_paired=all(cell.is_paired for cell in judged.cells),
+    )
+    folder.replace_files(home, files | {"index.html": page.encode()})
+    _write_aggregates(home / "aggregate", judged.cells)
     text = _terminal_text(readable, answers, notes, command)
     return Report(home / "index.html", text, page, **frames)
 
 
 def _judged(out: Path, compare: str | None, scale: float | None) -> tuple[Judged, list[str], str]:
     """Also notes on the runs, and what would settle the study if it is not settled."""
-    if scale is not None and not 0 < scale < math.inf:
-        raise TrunclabError("the scale must be a positive number")
-    if not any(out.glob("*/seed_*/config.yaml")) and any(out.rglob(external.MONITORS)):
-        return *external.judge_monitors(out, scale), ""
     runs, cells = load_cells(out)
     study = read_study(out)
     judged = judge(cells, compare or study.get("compare"), scale)
@@ -209,6 +218,9 @@ def _terminal_text(
                 grid = pd.DataFrame(sizes[1:], columns=sizes[0]).to_string(index=False)
                 lines += [f"    {line}" for line in (f"{measure}:", *grid.split("\n"))]
         lines.append(f"  What to do: {advice}")
+    ranking = readable["ranking"]
+    if 0 < len(ranking) <= MOST_RANKS_PRINTED:
+        lines += ["", *ranking.to_string(index=False).split("\n")]
     lines += [""] * bool(notes) + [f"Note: {note}" for note in notes]
     lines += ["", "Not settled yet. To add the seeds that it needs:", f"  {command}"] * bool(
         command

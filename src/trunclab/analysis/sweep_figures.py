@@ -31,7 +31,7 @@ Lines = dict[str, dict[str, Pair]]  # by name, and then by the number as text
 
 def sweep_figures(sheet: Sheet, pairs: list[Pair]) -> Iterator[Picture]:
     groups = list(dict.fromkeys(pair.group for pair in pairs))
-    if not groups:
+    if not _panels(pairs):
         return
     how = "with 95% intervals. A filled marker is a difference that passed its test."
     lines: Lines
@@ -43,29 +43,42 @@ def sweep_figures(sheet: Sheet, pairs: list[Pair]) -> Iterator[Picture]:
                 pair
             )
         caption = f"The difference at each {sheet.names[key]}, {how}"
-        yield Picture(f"effect-{file_name(key)}", caption, _effect(sheet, key, lines, 1))
+        yield Picture(f"effect-{file_name(key)}", caption, _effect(sheet, key, lines))
     key, arms = groups[0].key, {arm for group in groups for arm in group.arms}
-    if len(arms) > 2 and are_numbers(arms):
+    if are_numbers(arms):
         labels, lines = titles(groups, sheet.names)[1], defaultdict(dict)
         for pair in (pair for pair in pairs if pair.a == pair.group.pairs[0][0]):
             name = f"each \N{MINUS SIGN} {sheet.name(pair.a)}"
             lines[", ".join(filter(None, [name, labels[pair.group]]))][pair.b] = pair
         caption = f"The gain of each {sheet.names[key]} over the smallest, {how}"
-        yield Picture(f"effect-{file_name(key)}", caption, _effect(sheet, key, lines, -1))
+        yield Picture(
+            f"effect-{file_name(key)}",
+            caption,
+            _effect(sheet, key, lines, min(arms, key=as_number)),
+        )
 
 
-def _effect(sheet: Sheet, key: str, lines: Lines, sign: int) -> Figure:
+def _panels(pairs: list[Pair]) -> dict[str, str]:
+    tested = {row.metric for pair in pairs for row in pair.rows.values() if not np.isnan(row.p)}
+    return {metric: title for metric, title in PANELS.items() if metric in tested}
+
+
+def _effect(sheet: Sheet, key: str, lines: Lines, base: str | None = None) -> Figure:
+    """With a `base`, the number is the compared key, and each line is the gain over that arm."""
+    sign = -1 if base else 1
     lines = dict(list(lines.items())[: 2 * len(LOOKS)])
-    texts = sorted({text for line in lines.values() for text in line}, key=as_number)
+    drawn = {text for line in lines.values() for text in line}
+    texts = sorted(drawn | {base} if base else drawn, key=as_number)
     places = _places(np.array([as_number(text) for text in texts]))
     looks = dict(zip(lines, cycle(LOOKS.values() if len(lines) > 1 else [DIFFERENCE])))
-    measured = {metric for line in lines.values() for pair in line.values() for metric in pair.rows}
-    panels = {metric: title for metric, title in PANELS.items() if metric in measured}
+    panels = _panels([pair for line in lines.values() for pair in line.values()])
     figure = new_figure(sheet.title, 7.8, 2.2 * -(-len(panels) // 2), looks)
     step = -(-len(texts) // 7)
     for i, (metric, title) in enumerate(panels.items()):
         axes = add_axes(figure, 0.8 + 3.9 * (i % 2), 0.25 + 2.2 * (i // 2), 2.9, 1.4)
         axes.axhline(0, color="0.4", linewidth=0.6)
+        if base:
+            axes.plot(0, 0, "o", color="0.4", ms=4)
         for n, (name, line) in enumerate(lines.items()):
             rows = [line[text].rows.get(metric) if text in line else None for text in texts]
             known = [(x, row) for x, row in zip(places, rows, strict=True) if row and row.p >= 0]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trunclab.analysis.cells import MODE, SCORES, Cell
-from trunclab.analysis.comparisons import CLAIMS, Comparison, Judged, Pair
+from trunclab.analysis.comparisons import CLAIMS, Comparison, Judged, Pair, scores_beside
 from trunclab.analysis.groups import Group, Names, setting
 from trunclab.analysis.metrics import METRICS
 from trunclab.analysis.statistics import interquartile_mean
@@ -95,19 +95,17 @@ def ranking_table(judged: Judged) -> pd.DataFrame:
 
 def _ranked(pairs: list[Pair], claim: str) -> list[dict[str, Any]]:
     tested = {p: row for p in pairs if (row := p.main.get(claim)) and not np.isnan(row.p)}
-    means: dict[str, float] = {}
-    beaten: dict[str, list[str]] = {arm: [] for arm in pairs[0].group.arms}
-    # Each mean is taken from a pair with the smallest budget, so all cover the same stretch.
-    for pair in sorted(tested, key=lambda pair: -min(cell.budget for cell in pair.cells)):
-        row = tested[pair]
-        means |= {pair.a: row.mean_a, pair.b: row.mean_b}
+    if not tested:
+        return []
+    metric, arms = next(iter(tested.values())).metric, pairs[0].group.arms
+    cells = {arm: arms[arm] for pair in tested for arm in (pair.a, pair.b)}
+    beaten: dict[str, list[str]] = {arm: [] for arm in cells}
+    for pair, row in tested.items():
         if row.is_found:
             winner, loser = (pair.a, pair.b) if row.favours_a else (pair.b, pair.a)
             beaten[winner].append(loser)
-    if not means:
-        return []
-    metric = next(iter(tested.values())).metric
-    ranks = (-METRICS[metric].better * pd.Series(means)).rank(method="min")
+    means = {arm: scores_beside(cell, cells.values())[metric].mean() for arm, cell in cells.items()}
+    ranks = (-METRICS[metric].better * pd.Series(means)).dropna().rank(method="min")
     return [
         {"claim": claim, "metric": metric, "rank": int(rank), "algo": algo}
         | {"mean": means[algo], "better_than": beaten[algo]}
@@ -136,6 +134,10 @@ def number(value: float) -> str:
     return f"{value + 0:.4g}" if abs(value) >= 10 else f"{value + 0:.3g}"
 
 
+def meaning(metric: str, names: Names) -> str:
+    return names.get(metric, METRICS[metric].meaning)
+
+
 def interval(low: float, high: float) -> str:
     if np.isnan(low):
         return "-"
@@ -154,7 +156,7 @@ def readable_comparisons(comparisons: pd.DataFrame, names: Names) -> pd.DataFram
 
     rows = list(comparisons.itertuples())
     table = comparisons[["setting", "algo", MODE, "a", "b"]].assign(
-        metric=[names.get(row.metric, METRICS[row.metric].meaning) for row in rows],
+        metric=[meaning(row.metric, names) + " (main)" * row.is_main for row in rows],
         seeds=comparisons.seeds,
         difference=comparisons.difference,
         **{"95% interval": [interval(row.ci_low, row.ci_high) for row in rows]},
@@ -167,7 +169,7 @@ def readable_comparisons(comparisons: pd.DataFrame, names: Names) -> pd.DataFram
 
 def readable_ranking(ranking: pd.DataFrame, names: Names) -> pd.DataFrame:
     table = ranking[["setting", MODE, "metric", "rank", "algo", "mean"]].assign(
-        metric=[names.get(name, METRICS[name].meaning) for name in ranking.metric],
+        metric=[meaning(name, names) for name in ranking.metric],
         **{"shown to beat": [", ".join(names[a] for a in each) for each in ranking.better_than]},
     )
     return _readable(table, names)
@@ -176,7 +178,8 @@ def readable_ranking(ranking: pd.DataFrame, names: Names) -> pd.DataFrame:
 def _readable(table: pd.DataFrame, names: Names) -> pd.DataFrame:
     """All text, and without the columns that hold nothing."""
     text = table.map(lambda value: names[value] if isinstance(value, str) else number(value))
-    is_used = [column for column in text if column not in KEYS or (text[column] != "").any()]
+    optional = [*KEYS, *HEADINGS.keys() - {"p_holm"}]
+    is_used = [c for c in text if c not in optional or not text[c].isin(["", "-"]).all()]
     return text[is_used].rename(columns=HEADINGS)
 
 
