@@ -64,6 +64,13 @@ def test_ten_seeds_find_one_large_effect_among_a_thousand_tests():
     assert np.flatnonzero(decision.is_found).tolist() == [7]
 
 
+def test_an_even_split_of_successes_and_failures_is_no_certain_spread():
+    split, steady = map(metrics.distance_from_median, (np.tile([0.0, 2.0], 4), np.full(8, 2.0)))
+    difference = statistics.paired(split - steady)
+    assert difference.mean == 1
+    assert statistics.p_of_no_difference(difference) > 0.05
+
+
 def test_one_collapse_that_was_seen_forbids_an_equivalence():
     differences = np.zeros((2, 60))
     differences[1, 0] = -20  # the mean is a third of the margin, but 3 in 60 would not surprise

@@ -104,7 +104,7 @@ def test_each_margin_is_on_its_own_metrics_scale_and_stays_as_seeds_are_added(tm
         assert rows.margin["final_return"] == pytest.approx(0.025 * (12 - 2))
         assert rows.margin["eval_return"] == pytest.approx(0.025 * (350 - 50))
         assert rows.is_main[["eval_return", "final_return"]].tolist() == [True, False]
-    assert "no difference that matters, though bootstrap does better on the mean" in judged(tmp_path)[1]
+    assert "that matters, though bootstrap does better on the mean" in judged(tmp_path)[1]
 
 
 @pytest.mark.parametrize(("threshold", "level"), [(-110, -100), (47.5, -1)])

@@ -80,8 +80,12 @@ def diverged_metrics(worst: float, best: float, budget: int) -> dict[str, float]
 
 
 def distance_from_median(scores: Array) -> Array:
-    """Brown and Forsythe's device: a difference in spread becomes a difference in means."""
-    return np.abs(scores - np.median(scores, axis=-1, keepdims=True))
+    """Brown and Forsythe's device: a difference in spread becomes a difference in means.
+
+    The median is a seed's own score. From midway between two clusters, all would be equally far,
+    and the spread would look certain.
+    """
+    return np.abs(scores - np.quantile(scores, 0.5, axis=-1, keepdims=True, method="lower"))
 
 
 def largest_sane_value(rewards: Array, lengths: Array, gamma: float) -> float:

@@ -82,7 +82,9 @@ def write_report(
         run_folders(out)  # refuses a folder without runs, before anything is written there
     # Runs are read under the lock, so the report that is written last is the newest.
     with folder.held(out) as home:
-        found = _judged(out, compare, scale) if is_study else (*external.judge_monitors(out, scale), "")
+        found = (
+            _judged(out, compare, scale) if is_study else (*external.judge_monitors(out, scale), "")
+        )
         return _write(home, *found, title, Names({**ALGORITHMS, **(labels or {})}))
 
 

@@ -63,7 +63,7 @@ def _load_and_warn(out: str | Path, name: str) -> tuple[pd.DataFrame, pd.DataFra
 def load_tables(out: str | Path, names: list[str]) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     records = []
     tables: dict[str, list[Table]] = {name: [] for name in names}
-    for folder in _run_folders(Path(out).expanduser()):
+    for folder in run_folders(Path(out).expanduser()):
         record: dict[str, Any] = {"cell": folder.parent.name, "seed": int(folder.name[5:])}
         own = {}
         try:
@@ -92,7 +92,7 @@ def setting_columns(runs: pd.DataFrame) -> list[str]:
     return [column for column in runs.columns if "." in column or column in ("device", "fast")]
 
 
-def _run_folders(out: Path) -> list[Path]:
+def run_folders(out: Path) -> list[Path]:
     folders = [path for path in out.glob("*/seed_*/") if re.fullmatch(r"seed_\d+", path.name)]
     if not folders:
         inner = next(out.glob("*/*/seed_*/"), None)
