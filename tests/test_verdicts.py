@@ -38,7 +38,7 @@ def test_the_words_point_the_right_way(tmp_path, other, metric, verdict, words, 
     rows, text = judged(tmp_path)
     assert rows.verdict[metric] == verdict
     assert words in text
-    assert f"What to do: Prefer {advice}." in text
+    assert f"What to do: Prefer {advice}" in text
 
 
 @pytest.mark.parametrize("other", [-36, 103])

@@ -165,7 +165,8 @@ def _advice(a: str, b: str, pairs: dict[str, Pair]) -> str:
         if len(winners) == 2:
             return "Choose between speed and stability"
         if winners:
-            return f"Prefer {winners.pop()}"
+            is_early = any(row.is_open and row.claim == "performance" for row in pair.claims)
+            return f"Prefer {winners.pop()}" + " so far, but add seeds" * is_early
         if not all(map(is_settled, pair.claims)):
             return "Add seeds before you choose"
         return f"For values, prefer {accurate}; for returns, either" if accurate else "Use either"

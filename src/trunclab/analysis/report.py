@@ -224,8 +224,7 @@ def _terminal_text(
     if 0 < len(ranking) <= MOST_RANKS_PRINTED:
         lines += ["", *ranking.to_string(index=False).split("\n")]
     lines += [""] * bool(notes) + [f"Note: {note}" for note in notes]
-    lines += ["", "Not settled yet. To add the seeds that it needs:", f"  {command}"] * bool(
-        command
-    )
+    if command:
+        lines += ["", "Not settled yet. To add the seeds that it needs:", f"  {command}"]
     # Control characters in a label must not reach the terminal.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
