@@ -52,8 +52,8 @@ def _alone(judged: Judged, names: Names) -> Iterator[str]:
     what, cure = f"value of {judged.key}", "sweep it with -m"
     if judged.key == MODE:
         what, cure = "mode", "add -m truncation=on,off"
-    if all(len(group.arms) == 1 for group in judged.groups):
-        if judged.cells and (swept := list(judged.cells[0].swept)):
+    if {len(group.arms) for group in judged.groups} == {1}:
+        if swept := list(judged.cells[0].swept):
             cure += f", or compare={swept[0]}"
         yield f"Only one {what} was run in each setting, so there is nothing to compare; {cure}."
         return

@@ -144,7 +144,9 @@ def _judged(out: Path, compare: str | None, scale: float | None) -> tuple[Judged
     notes = list(caveats.about_runs(runs, cells))
     if not findings.is_unsettled(judged):
         return judged, notes, ""
-    words = ["seeds=auto", *([f"compare={compare}"] if compare else [])]
+    words = ["seeds=auto"]
+    if compare and compare != study.get("compare"):
+        words.append(f"compare={compare}")
     if (most := max(len(cell.runs) for cell in cells)) >= Config.max_seeds:
         words.append(f"max_seeds={2 * most}")
     command = study.get("command") or f"<your command> {shlex.quote(f'out={out}')}"
