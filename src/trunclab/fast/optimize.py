@@ -14,7 +14,7 @@ BETAS = 0.9, 0.999
 
 
 class Step:
-    """Set `chosen` and `rate` in place, then call it. Within a taped function it joins that tape."""
+    """Set `chosen` and `rate` in place, then call it. In a taped function it joins that tape."""
 
     def __init__(self, weights: Tensor, change: Callable[[Tensor, Tensor], object]) -> None:
         self.chosen, self.rate = np.zeros(len(weights), bool), np.zeros(1, np.float32)

@@ -64,7 +64,7 @@ class Product(Kernel):
             for j, i, x in self._tiles(right.flipped(), left.flipped(), self._columns, self._rows):
                 self.run_steps((j, i), x.width, lambda view: view.strides[:0:-1], {self._out: x})
             return
-        elif self.has_zeros and self._columns % WIDE == 0 and min(self._inner, self._rows) >= 48:
+        elif self.has_zeros and self._columns % WIDE == 0 and min(self._inner, self._rows) >= 32:
             tiles = self._without_zeros(left, right)
         else:
             tiles = self._tiles(left, right, self._rows, self._columns)

@@ -109,9 +109,10 @@ class Replay(Stored):
                 self._rule.learned_from, self._is_timeout, self._ring, self._stack, new_frames,
                 rows,
             )  # fmt: skip
-            self._all_frames.index_copy_(
-                0, self._on_device(rows[:count]), self._on_device(new_frames[:count])
-            )
+            if self.frames.is_cpu:  # NumPy is quicker at a few rows
+                self._all_frames.numpy()[rows[:count]] = new_frames[:count]
+            else:
+                self._all_frames[rows[:count]] = self._on_device(new_frames[:count])
 
     def is_warm(self) -> NDArray[np.bool_]:
         added = self.counts["added"]

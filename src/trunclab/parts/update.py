@@ -48,7 +48,7 @@ class Update(Stored):
         self._buffers = [each for each in network.buffers() if each.shape[:1] == (seeds,)]
 
         self._sums: dict[str, Tensor] = {}
-        self._counts_before = self.counts.copy()
+        self._recent = np.zeros_like(self.counts)  # how many steps are in the sums
         self._learn = Repeated(self._learn_once, setup.learns_fast, setup.obstacles)
         # Weights, target, gradients and two moments, and more copies while a tape records them;
         # three passes, and one back.
@@ -67,23 +67,25 @@ class Update(Stored):
         for buffer, rows in resting:
             buffer[~learning] = rows
         self.counts += learning
+        self._recent += learning
         return results
 
-    def take_means(self) -> tuple[Lanes, dict[str, NDArray[np.float32]]]:
-        """The seeds that learned since this was last asked, and the mean of each logged result."""
-        steps, means = (self.counts - self._counts_before).astype(np.float32), {}
-        for name, sums in self._sums.items() if steps.any() else ():
-            means[name] = sums.cpu().numpy().sum(axis=1) / np.maximum(sums.shape[1] * steps, 1)
-            sums.zero_()
-        self._counts_before[:] = self.counts
-        return steps > 0, means
+    def take_means(self, only_loss: bool = False) -> tuple[Lanes, dict[str, NDArray[np.float32]]]:
+        """The seeds that learned since this was last asked, and their mean of each logged result."""
+        steps, means = np.maximum(self._recent, 1, dtype=np.float32), {}
+        for name, sums in self._sums.items() if np.count_nonzero(self._recent) else ():
+            if name == self.name or not only_loss:
+                means[name] = sums.numpy(force=True).sum(axis=1) / (sums.shape[1] * steps)
+        learned = self._recent > 0
+        self._recent.fill(0)
+        return learned, means
 
     def state(self, lane: int) -> State:
         return {"moments": self._moments[:, lane].cpu().numpy(), "count": self.counts[lane]}
 
     def restore(self, lane: int, state: State) -> None:
         self._moments[:, lane] = torch.from_numpy(state["moments"])
-        self.counts[lane] = self._counts_before[lane] = state["count"]
+        self.counts[lane] = state["count"]
 
     def _learn_once(self) -> dict[str, Tensor]:
         batch = self._batch()
@@ -97,13 +99,15 @@ class Update(Stored):
             slot.copy_(gradient)
 
         results = {self.name if key == "loss" else key: x.detach() for key, x in results.items()}
+        goes_on = torch.from_numpy(self._recent[:, None]).to(loss.device) > 0
         for name, values in results.items():
             if name not in NOT_LOGGED:
                 values = values.reshape(len(values), -1)
                 if name not in self._sums:  # from NumPy, or a tape would zero it at every replay
                     zeros = torch.from_numpy(np.zeros(values.shape, np.float32))
                     self._sums[name] = zeros.to(values.device)
-                self._sums[name].add_(values.where(self._step.rows(), 0))
+                sums = self._sums[name]
+                sums.copy_(sums.where(goes_on, 0) + values.where(self._step.rows(), 0))
 
         if (most := self.setup.config.train.grad_clip) is not None:
             norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)

@@ -95,7 +95,7 @@ class Stack:
         is_logged = self.done % math.ceil(rounds / LOGGED_ROUNDS) == 0 or self.done == rounds
         measured = {}
         for update in self._updates:
-            learned, means = update.take_means()
+            learned, means = update.take_means(only_loss=not is_logged)
             if means and not (finite := np.isfinite(means[update.name])).all():
                 self._mark_diverged(learned & ~finite, "the loss")
             for name, values in means.items() if is_logged else ():
