@@ -35,14 +35,14 @@ def shift_in_place(x):
 # Each has kernels of its own, in both passes, and keeps seeds apart.
 COMPILED = [
     lambda x: x,
-    lambda x: x.tanh() + x.sigmoid() * F.softplus(3 * x, 2, 4) - x.exp() / (x.abs() + 1).log1p(),
+    lambda x: x.tanh() - x.exp() / (x.abs() + 1),
     lambda x: (x * x + 1).sqrt() - (x**2 + 1).log() * (x.square() + 1).rsqrt() + (2 - x) ** 3,
     lambda x: torch.minimum(x, x.clamp(-0.5, 0.2) * 2) + torch.maximum(x, -x).clamp_min(0.8),
     lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -0.6), x, 0.1 * x).masked_fill(x <= -0.7, 3),
     lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([1, 2], True),
     lambda x: x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.detach().amax(1, True),
-    lambda x: x.log_softmax(2) * x.log_softmax(1) + x.detach().softmax(2),
-    lambda x: torch.cat([x[..., 1:], x[:, :, 0, None] * 2], 2) - torch.stack([x, -x], 3).sum(3),
+    lambda x: x.log_softmax(2) * x.log_softmax(1),
+    lambda x: torch.cat(x.split([1, x.shape[2] - 1], 2)[::-1], 2) * x.unsqueeze(3).sum(3),
     lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
     lambda x: (
         F.huber_loss(x, -x.detach(), reduction="none")
@@ -53,6 +53,7 @@ COMPILED = [
 ]
 OTHERS = [
     shift_in_place,
+    lambda x: x.sigmoid() * F.softplus(x) - torch.stack([x, -x], 3)[..., 1] * x.sum(dtype=float),
     lambda x: torch.tanh(x).cumsum(2).softmax(2),
     lambda x: F.gelu(F.layer_norm(x, x.shape[2:])),
     lambda x: x.sort(dim=2).values[..., 1:].clone().mul_(2),
@@ -78,8 +79,10 @@ def layer_inputs(seeds, rows, columns):
 
 
 @pytest.mark.parametrize("change", COMPILED + OTHERS)
-@pytest.mark.parametrize("sides", [(1, 5), (35, 3)])
-def test_a_tape_follows_what_a_user_may_write(change, sides):
+@pytest.mark.parametrize(("sides", "compiles"), [((1, 5), 1), ((35, 3), 1), ((4, 3), 0)])
+def test_a_tape_follows_what_a_user_may_write(change, sides, compiles, monkeypatch):
+    if not compiles:  # as on a GPU
+        monkeypatch.setattr("trunclab.fast.tape.can_hold", lambda _: False)
     inputs = layer_inputs(3, *sides)
     tape = Tape(lambda: layer(change, *inputs))
     for _ in range(3):
@@ -119,14 +122,59 @@ def test_a_tape_refuses_what_it_cannot_follow(change):
         tape.replay()
 
 
+@pytest.mark.parametrize("rows", [1, 37])
+def test_the_width_of_the_registers_changes_no_bit(rows, monkeypatch):
+    def gradients(x, *weights):
+        for weight in weights:
+            x = torch.baddbmm(weight[:, :1], x, weight).relu()
+        y = x.gather(2, x.argmax(2, True)).tanh() * x.mean((1, 2), True)
+        return y.detach(), *torch.autograd.grad(y, weights, y.detach())
+
+    torch.manual_seed(0)
+    shapes = (5, 128), (128, 128), (128, 40), (40, 3)
+    inputs = torch.randn(2, rows, 5), *(torch.randn(2, *s).div(8).requires_grad_() for s in shapes)
+    results = []
+    for lanes, sums in ((8, 12), (16, 24)):  # AVX2 and AVX-512
+        monkeypatch.setattr("trunclab.fast.kernel.LANES", lanes)
+        for name, value in {"LANES": lanes, "SUMS": sums, "WIDE": 8 * lanes}.items():
+            monkeypatch.setattr(f"trunclab.fast.product.{name}", value)
+        results.append(replayed(gradients, *inputs))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+    torch.testing.assert_close(results[0], gradients(*inputs))
+
+
+DTYPES = st.sampled_from(
+    [torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, bool]
+)
+OF_TWO = [
+    torch.add, torch.mul, torch.div, torch.pow, torch.maximum, torch.lt, torch.ne, torch.logical_or,
+    torch.bitwise_and, torch.clamp_min, lambda x, y: x.where(x > 1, y), lambda x, y: (x * y).sum(1),
+    lambda x, y: x.clone().mul_(y), lambda x, y: x.clone().copy_(y),
+    lambda x, y: x.clone().fill_(y), lambda x, y: torch.cat([x, y], 1),
+]  # fmt: skip
+
+
+@examples(150)
+@given(st.sampled_from(OF_TWO), DTYPES, DTYPES, st.sampled_from(["tensor", "lone", 200, 0.5, True]))
+def test_every_pair_of_types_is_promoted_as_by_torch(function, first, second, kind):
+    torch.manual_seed(0)
+    x, y = ((torch.rand(2, 11) * 250 - 50).relu().to(t) for t in (first, second))
+    y = {"tensor": y, "lone": y[0, 0]}.get(kind, kind)
+    try:
+        expected = function(x, y)
+    except (RuntimeError, TypeError):
+        return
+    torch.testing.assert_close(replayed(function, x, y), expected, equal_nan=True)
+
+
 def test_special_numbers_come_out_as_from_torch():
     numbers = torch.tensor([0, 1e-30, 1e-6, 0.3, 9, 50, 200, math.inf, math.nan])
     x = torch.cat([numbers, -numbers])[None]
     pairs = torch.stack(torch.broadcast_tensors(x.mT, x), 2)
 
     def function():
-        of_one = x.tanh(), x.relu(), x.exp(), x.log1p(), F.softplus(x), x.clamp(-1, 1), x**0.5
-        return *of_one, torch.minimum(x.mT, x), *pairs.max(2), x.bool(), x.sigmoid()
+        of_one = x.tanh(), x.relu(), x.exp(), x.log(), x.clamp(-1, 1), x**0.5
+        return *of_one, torch.minimum(x.mT, x), *pairs.max(2), x.bool()
 
     torch.testing.assert_close(
         replayed(function), function(), rtol=1e-6, atol=1e-37, equal_nan=True

@@ -35,7 +35,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def _product(*operands: Tensor) -> Tensor:
     if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
-        return _Product.apply(*operands)  # type: ignore[no-any-return,no-untyped-call]
+        return _Product.apply(*operands)
     return _multiply(*operands)
 
 
@@ -46,7 +46,7 @@ class _Product(torch.autograd.Function):
         return _multiply(left, right, *bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         left, right = context.saved_tensors
         for_left, for_right, *for_bias = context.needs_input_grad
         return (

@@ -112,11 +112,10 @@ class Cursor(NamedTuple):
             row = _at(self.pointer, index, [s for _, s in axes[:-1]])
             for start, width in code.tiles(length, LONG):
                 x = each((row + start * stride).load(width, stride))
-                if width < LONG:
+                if width < LONG:  # fill up with `first`, which changes no result
                     x = x.repeated(max(width, 2))
                     x = x.shuffled(
-                        [min(n, x.width) if n < width else x.width for n in range(LONG)],
-                        x.like(first),
+                        [n if n < width else x.width for n in range(LONG)], x.like(first)
                     )
                 total.set(combine(total.get(), x))
         x = total.get()
@@ -141,7 +140,7 @@ class Step(NamedTuple):
 class Kernel:
     """Steps hand their results on in registers. Only `writes` reach memory."""
 
-    workspace = 0  # bytes
+    workspace = 0  # bytes, known once its source is written
 
     def __init__(self, shape: tuple[int, ...], *steps: Step) -> None:
         self.shape = shape

@@ -83,8 +83,10 @@ class Code:
             yield length - rest, rest
 
     def check(self, index: "Value", length: int) -> None:
-        outside, onward = ((index < 0) | (index >= length)).as_bits(), next(self._names)
-        self._branch(outside.eq(0), onward, "%refuse", then=onward)
+        outside, onward = (index < 0) | (index >= length), next(self._names)
+        packed = self.emit(f"bitcast {outside.typed} to i{index.width}")
+        is_inside = outside.new(f"icmp eq i{index.width} {packed}, 0", width=1)
+        self._branch(is_inside, onward, "%refuse", then=onward)
 
     def __str__(self) -> str:
         return "\n".join([*self.lines, "ret i8 0", "refuse:", "ret i8 1"])
@@ -159,7 +161,7 @@ class Value:
         """self * factor + term, rounded once."""
         if self.dtype.is_floating_point:
             return self.call("fmuladd", factor, term)
-        return self * factor + term  # type: ignore[no-any-return]
+        return self * factor + term
 
     def where(self, condition: "Value", other: Any) -> "Value":
         test = condition.to(torch.bool).typed

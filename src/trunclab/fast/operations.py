@@ -7,7 +7,6 @@ by the number of seeds or by a stride, so that a seed has the same bits alone an
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -29,8 +28,9 @@ def kernels_for(name: str, arguments: dict[str, Any], results: Sequence[Tensor])
     if name in COMPARISONS:
         dtype = torch.result_type(*given)
         return _map(out, COMPARISONS[name], *given, dtype=dtype) if dtype.is_signed else None
-    if name in LOGIC and (name.startswith("logical") or out.dtype == torch.bool):
-        return _map(out, LOGIC[name], *given, dtype=torch.bool)
+    kind, _, logic = name.partition("_")
+    if kind in ("logical", "bitwise") and logic in LOGIC and out.dtype == torch.bool:
+        return _map(out, LOGIC[logic], *given, dtype=torch.bool)
     if arguments.get("reduction") or arguments.get("rounding_mode"):
         return None
     fits = out.is_floating_point() or (out.dtype.is_signed and name in OF_INTEGERS_TOO)
@@ -80,16 +80,6 @@ def _tanh(x: Value) -> Value:
     return (power - 1).fma(top, odd) / (power + 1).fma(top, odd * -1)
 
 
-def _sigmoid(x: Value) -> Value:
-    return x.like(1) / ((x * -1).call("exp") + 1)
-
-
-def _log1p(x: Value) -> Value:
-    more = x + 1  # the quotient makes up for this sum's rounding
-    result = x.where(more.eq(1) | x.eq(math.inf), more.call("log") * (x / (more - 1)))
-    return result
-
-
 def _lerp(start: Value, end: Value, weight: Value) -> Value:
     is_near = weight.call("fabs") < 0.5
     return (end - start).fma(weight.where(is_near, weight - 1), start.where(is_near, end))
@@ -121,15 +111,10 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "rsqrt": lambda x: x.like(1) / x.call("sqrt"),
     "exp": lambda x: x.call("exp"),
     "log": lambda x: x.call("log"),
-    "log1p": _log1p,
     "relu": lambda x: x.like(0).where(x < 0, x),
     "threshold_backward": lambda g, x, threshold: g.like(0).where(x <= threshold, g),
     "tanh": _tanh,
     "tanh_backward": lambda g, y: g * (y * -1).fma(y, 1),
-    "sigmoid": _sigmoid,
-    "sigmoid_backward": lambda g, y: g * (y.like(1) - y) * y,
-    "softplus": lambda x, k, top: x.where(x * k > top, _log1p((x * k).call("exp")) / k),
-    "softplus_backward": lambda g, x, k, top: g.where(x * k > top, g * _sigmoid(x * k)),
     "mse_loss": lambda x, y, _: (x - y) * (x - y),
     "mse_loss_backward": lambda g, x, y, _: (x - y) * 2 * g,
     "huber_loss": _huber,
@@ -141,14 +126,8 @@ COMPARISONS: dict[str, Callable[..., Value]] = {
     "ge": operator.ge,
 }  # fmt: skip
 LOGIC: dict[str, Callable[..., Value]] = {
-    f"{kind}_{name}": formula
-    for kind in ("logical", "bitwise")
-    for name, formula in {
-        "and": operator.and_,
-        "or": operator.or_,
-        "not": lambda x: x.eq(0),
-    }.items()
-}
+    "and": operator.and_, "or": operator.or_, "not": lambda x: x.eq(0),
+}  # fmt: skip
 
 
 def _copy(out: Tensor, source: Any, *_: Any) -> Kernels:
@@ -175,20 +154,6 @@ def _cat(out: Tensor, parts: Sequence[Tensor], dim: int) -> Kernels:
     return _in_turn(*map(_copy, slots, parts))
 
 
-def _stack(out: Tensor, parts: Sequence[Tensor], dim: int) -> Kernels:
-    return _in_turn(*map(_copy, out.unbind(dim), parts))
-
-
-def _slice_backward(out: Tensor, gradient: Tensor, _: Any, dim: int, *bounds: int) -> Kernels:
-    return _in_turn(
-        _copy(out, 0), _copy(out[(slice(None),) * (dim % out.ndim) + (slice(*bounds),)], gradient)
-    )
-
-
-def _select_backward(out: Tensor, gradient: Tensor, _: Any, dim: int, index: int) -> Kernels:
-    return _in_turn(_copy(out, 0), _copy(out.select(dim, index), gradient))
-
-
 def _in_turn(*parts: Kernels) -> Kernels:
     return None if None in parts else [kernel for part in parts for kernel in part or ()]
 
@@ -198,7 +163,9 @@ def _reduce(
 ) -> Kernels:
     """`formula` gets a cursor at what is reduced, then the element of each of `more`."""
     dims = [dims] if isinstance(dims, int) else dims or range(x.ndim)
-    if not x.is_floating_point() or not x.ndim or out.dtype not in (x.dtype, torch.int64):
+    if isinstance(dims, torch.dtype):  # a sum of everything has no such argument
+        return None
+    if not x.is_floating_point() or not x.ndim or (out.dtype != x.dtype and formula != _argmax):
         return None
     dims = sorted(dim % x.ndim for dim in dims)
     first = x[tuple(slice(1) if dim in dims else slice(None) for dim in range(x.ndim))]
@@ -212,28 +179,26 @@ def _total(row: Cursor, each: Any = lambda x: x) -> Value:
     return row.fold(0, operator.add, each)
 
 
-def _sum(out: Tensor, x: Tensor, dims: Any = None, *_: Any, mean: bool = False) -> Kernels:
-    scale = out.numel() / x.numel() if mean else 1
-    if isinstance(dims, torch.dtype) or not out.is_floating_point():
-        return None
+def _sum(out: Tensor, x: Tensor, dims: Any = None, *_: Any) -> Kernels:
+    return _reduce(out, _total, x, dims)
+
+
+def _mean(out: Tensor, x: Tensor, dims: Any = None, *_: Any) -> Kernels:
     return _reduce(
-        out, lambda row: _total(row).to(torch.float64) * scale if mean else _total(row), x, dims
+        out, lambda row: _total(row).to(torch.float64) * (out.numel() / x.numel()), x, dims
     )
 
 
 def _norm(out: Tensor, x: Tensor, order: float, dims: Any, *_: Any) -> Kernels:
-    return (
-        _reduce(out, lambda row: _total(row, lambda x: x * x).call("sqrt"), x, dims)
-        if order == 2
-        else None
-    )
+    kernels = _reduce(out, lambda row: _total(row, lambda x: x * x).call("sqrt"), x, dims)
+    return kernels if order == 2 else None
 
 
 def _amax(out: Tensor, x: Tensor, dims: Any, *_: Any) -> Kernels:
     return _reduce(out, lambda row: row.fold(-math.inf, _larger), x, dims)
 
 
-def _first_highest(row: Cursor) -> Value:
+def _argmax(row: Cursor) -> Value:
     code = row.pointer.code
     best = code.variable(code.constant(-math.inf, row.view.dtype, row.width))
     place, count = (code.variable(code.constant(0, torch.int64, row.width)) for _ in range(2))
@@ -245,30 +210,22 @@ def _first_highest(row: Cursor) -> Value:
     return place.get()
 
 
-def _argmax(out: Tensor, x: Tensor, dim: int | None, _: bool) -> Kernels:
-    return _reduce(out, _first_highest, x, dim)
-
-
 def _max(*given: Any) -> Kernels:
     if len(given) != 5:  # the forms without an axis
         return None
-    values, indices, *arguments = given
-    return _in_turn(_amax(values, *arguments), _argmax(indices, *arguments))
+    values, indices, x, dim, _ = given
+    return _in_turn(_amax(values, x, dim), _reduce(indices, _argmax, x, dim))
 
 
-def _softmax(out: Tensor, x: Tensor, dim: int, _: bool, log: bool = False) -> Kernels:
-    top, total = (torch.empty_like(x.sum(dim, keepdim=True)) for _ in range(2))
+def _log_softmax(out: Tensor, x: Tensor, dim: int, _: bool) -> Kernels:
+    def log_total(row: Cursor, top: Value) -> Value:
+        return _total(row, lambda x: (x - top).call("exp")).call("log")
+
+    top, total = (x.sum(dim, keepdim=True) for _ in range(2))  # for their shape
     return _in_turn(
         _amax(top, x, dim),
-        _reduce(total, lambda row, top: _total(row, lambda x: (x - top).call("exp")), x, dim, top),
-        _map(total, FORMULAS["log"], total) if log else [],
-        _map(
-            out,
-            lambda x, top, total: x - top - total if log else (x - top).call("exp") / total,
-            x,
-            top,
-            total,
-        ),
+        _reduce(total, log_total, x, dim, top),
+        _map(out, lambda x, top, total: x - top - total, x, top, total),
     )
 
 
@@ -302,18 +259,17 @@ def _gather(out: Tensor, x: Tensor, dim: int, index: Tensor, *_: Any) -> Kernels
 
 
 def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Kernels:
-    if not x.ndim:
-        return None
-    return _gather(out, x, dim, index.view(-1, *[1] * (x.ndim - 1))[...].movedim(0, dim))
+    return _gather(out, x, dim, _along(index, dim, x))
+
+
+def _along(numbers: Tensor, dim: int, x: Tensor) -> Tensor:
+    return numbers.view(-1, *[1] * (x.ndim - 1)).movedim(0, dim)
 
 
 def _scatter_add(out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Kernels:
     """Of one value a row, which is the gradient of picking an action's."""
-    if (
-        not x.ndim
-        or not index.shape == source.shape == x.narrow(dim, 0, 1).shape
-        or not x.is_floating_point()
-    ):
+    is_one_a_row = x.ndim and index.shape == source.shape == x.narrow(dim, 0, 1).shape
+    if not (is_one_a_row and x.is_floating_point()):
         return None
     length = x.shape[dim]
 
@@ -322,10 +278,8 @@ def _scatter_add(out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor
         x.code.check(index, length)
         return (x + source).where(index.to(torch.int64).eq(place), x)
 
-    places = torch.arange(length).view(-1, *[1] * (x.ndim - 1)).movedim(0, dim)
-    return _map(
-        out, formula, x, source, *(View.of(each, x.shape, inner=()) for each in (index, places))
-    )
+    whole_numbers = index, _along(torch.arange(length), dim, x)  # as cursors they stay whole
+    return _map(out, formula, x, source, *(View.of(n, x.shape, inner=()) for n in whole_numbers))
 
 
 def _product(
@@ -347,17 +301,13 @@ SPECIAL: dict[str, Callable[..., Kernels]] = {
     "masked_fill": lambda out, x, mask, value: _where(out, mask, value, x),
     "pow": _pow,
     "cat": _cat,
-    "stack": _stack,
-    "slice_backward": _slice_backward,
-    "select_backward": _select_backward,
     "sum": _sum,
-    "mean": partial(_sum, mean=True),
+    "mean": _mean,
     "linalg_vector_norm": _norm,
     "amax": _amax,
-    "argmax": _argmax,
+    "argmax": lambda out, x, dim, _: _reduce(out, _argmax, x, dim),
     "max": _max,
-    "_softmax": _softmax,
-    "_log_softmax": partial(_softmax, log=True),
+    "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,
     "gather": _gather,
     "index_select": _index_select,

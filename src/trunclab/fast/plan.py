@@ -130,13 +130,14 @@ def _can_follow(stage: list[Kernel], kernel: Kernel) -> bool:
 
 def _shared(stage: list[Kernel], private: set[int]) -> dict[View, View]:
     """New places for the intermediate results: one for all seeds, used again when it is free."""
-    views, last_use = defaultdict(list), {}
+    views = defaultdict(list)
     private = private & {_memory(view) for kernel in stage for view in kernel.writes}
     for n, kernel in enumerate(stage):
         for view in kernel.reads + kernel.writes:
             if _memory(view) in private:
                 views[_memory(view)].append((n, view))
     moved = {}
+    last_use: dict[torch.Tensor, int] = {}  # of each block of memory
     for uses in views.values():  # in the order of their first use
         start, end = min(x.address for _, x in uses), max(x.end for _, x in uses)
         free = (x for x in last_use if last_use[x] < uses[0][0] and len(x) == end - start)

@@ -2,6 +2,7 @@
 
 BLAS is built for large matrices, and rounds by where they lie in memory. Here each result adds its
 terms in an order that the shape decides, so it depends on neither the stack nor the processor.
+Terms whose left factor is 0 may be skipped, even if the right one is not finite.
 """
 
 from collections.abc import Iterator
@@ -52,9 +53,6 @@ class Product(Kernel):
             self.reads.append(self._first)
         elif bias:
             self._append(Step(out, lambda x, y: x + y, (out, bias), out.dtype))
-        self.workspace = 4 * (PANEL + WIDE * (self._inner + CHUNK + self._rows)) + self._rows * (
-            self._inner // 8 + 8
-        )
 
     def loop(self) -> None:
         left, right = (self._matrix(view) for view in self._factors)
@@ -97,9 +95,8 @@ class Product(Kernel):
     def _without_zeros(self, left: _Matrix, right: _Matrix) -> Iterator[tuple[Any, Any, Value]]:
         """The sums of `_tiles` in the same order, a row at a time, but for the terms that are 0."""
         code, rows = self.code, self._rows
-        memory = Pointer(code, "%workspace", torch.float32) + CHUNK * WIDE
-        so_far = _Matrix(memory, WIDE, 1)
-        masks = replace(memory + rows * WIDE, dtype=torch.int64)
+        so_far = _Matrix(self._reserve(rows * WIDE, torch.float32), WIDE, 1)
+        masks = self._reserve(rows * (self._inner // CHUNK + 1), torch.int64)
         for k, size in code.tiles(self._inner, CHUNK):
             _note_nonzeros(left.at(0, k), rows, size, masks + k // CHUNK * rows)
 
@@ -131,7 +128,7 @@ class Product(Kernel):
 
     def _packed(self, right: _Matrix, rows: int, columns: int) -> _Matrix:
         """A dense copy. In the backward pass the factor is a transpose, with dense columns."""
-        panel = _Matrix(Pointer(self.code, "%workspace", torch.float32), columns, 1)
+        panel = _Matrix(self._reserve(rows * columns, torch.float32), columns, 1)
         for k, height in self.code.tiles(rows, 4):
             for j, width in self.code.tiles(columns, LANES):
                 block, into = right.at(k, j), panel.at(k, j)
@@ -148,7 +145,7 @@ class Product(Kernel):
     ) -> Iterator[tuple[Any, Any, Value]]:
         """As in acting, where reading the weights is the cost. ReLU leaves half of them to skip."""
         code = self.code
-        used = Pointer(code, "%workspace", torch.int64)
+        used = self._reserve(self._inner, torch.int64)
         found = code.variable(code.constant(0, torch.int64))
         for start, size in code.tiles(self._inner, 8):
             for k in (start + n for n in range(size)):
@@ -164,6 +161,7 @@ class Product(Kernel):
 
             total = code.variable(bias.at(0, j).load(width))
             for n in code.range(in_fours, 4):
+                # Any order would do, but stored results come from this one.
                 four = Value.__mul__(*term(n + 1))
                 for other in (0, 2, 3):
                     four = Value.fma(*term(n + other), four)
@@ -171,6 +169,11 @@ class Product(Kernel):
             for n in code.range(found.get() - in_fours):
                 total.set(Value.fma(*term(in_fours + n), total.get()))
             yield 0, j, total.get()
+
+    def _reserve(self, count: int, dtype: torch.dtype) -> Pointer:
+        start = self.workspace
+        self.workspace += -(-count * dtype.itemsize // 64) * 64  # in whole cache lines
+        return Pointer(self.code, "%workspace", dtype) + start // dtype.itemsize
 
     def _matrix(self, view: View) -> _Matrix:
         return _Matrix(self.starts[view], *view.strides[1:])
@@ -186,10 +189,8 @@ def _note_nonzeros(matrix: _Matrix, rows: int, columns: int, masks: Pointer) -> 
     for i, height in code.tiles(rows, 2 * LANES):
         whole = code.constant(0, torch.int64, height)
         for first in range(0, columns, 32):  # in halves, of which twice as many fit a register
-            half, size = (
-                code.variable(code.constant(0, torch.int32, height)),
-                min(32, columns - first),
-            )
+            half = code.variable(code.constant(0, torch.int32, height))
+            size = min(32, columns - first)
             for back in code.range(size):
                 x = matrix.at(i, back * -1 + (first + size - 1)).flipped().load(height)
                 half.set(half.get() * 2 + x.ne(0).to(torch.int32))

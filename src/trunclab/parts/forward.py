@@ -1,6 +1,7 @@
 """What an agent sees, and running a network on it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,18 +57,12 @@ class Forward:
         def compute() -> Any:
             inputs = (torch.from_numpy(each).to(setup.config.device) for each in arrays)
             outputs = self.function(setup.features(*inputs))
-            return (
-                tuple(map(_on_host, outputs)) if isinstance(outputs, tuple) else _on_host(outputs)
-            )
+            return _each(lambda x: x.detach().cpu(), outputs)
 
-        return Repeated(compute, setup.acts_fast, setup.obstacles, _as_arrays)
-
-
-def _on_host(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().cpu()
+        return Repeated(
+            compute, setup.acts_fast, setup.obstacles, partial(_each, torch.Tensor.numpy)
+        )
 
 
-def _as_arrays(outputs: Any) -> Any:
-    return (
-        tuple(each.numpy() for each in outputs) if isinstance(outputs, tuple) else outputs.numpy()
-    )
+def _each(function: Callable[[torch.Tensor], Any], outputs: Any) -> Any:
+    return tuple(map(function, outputs)) if isinstance(outputs, tuple) else function(outputs)

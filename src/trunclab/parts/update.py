@@ -37,17 +37,19 @@ class Update(Stored):
         self.gradients = torch.zeros_like(self.weights)
         self.counts = np.zeros(seeds, np.int64)
         self._moments = self.weights.new_zeros(2 * (train.optimizer == "adam"), *self.weights.shape)
-        self._step = (
-            optimize.adam(self.weights, self.gradients, *self._moments, self.counts, adam_eps)
-            if train.optimizer == "adam"
-            else optimize.sgd(self.weights, self.gradients)
-        )
+        if train.optimizer == "adam":
+            mean, square = self._moments
+            self._step = optimize.adam(
+                self.weights, self.gradients, mean, square, self.counts, adam_eps
+            )
+        else:
+            self._step = optimize.sgd(self.weights, self.gradients)
         parameters = list(network.parameters())
         slots = zip(parameters, _slots(self.gradients, parameters), strict=True)
         self._trained = {each: slot for each, slot in slots if each.requires_grad}
         self._buffers = [each for each in network.buffers() if each.shape[:1] == (seeds,)]
 
-        self._sums: dict[str, Tensor] = {}
+        self._sums: dict[str, NDArray[np.float32]] = {}
         self._recent = np.zeros_like(self.counts)  # how many steps are in the sums
         self._learn = Repeated(self._learn_once, setup.learns_fast, setup.obstacles)
         # Weights, target, gradients and two moments, and more copies while a tape records them;
@@ -59,23 +61,25 @@ class Update(Stored):
     def __call__(self, learning: Lanes) -> dict[str, Tensor]:
         """Change the `learning` seeds. Returns the objective's results, until the next call."""
         self.setup.heartbeat()
-        resting = [(each, each[~learning].clone()) for each in self._buffers]
+        # Copies, from which the seeds that rest get their buffers back.
+        before = [each.clone() for each in self._buffers]
         train = self.setup.config.train
         self._step.chosen[:] = learning
         self._step.rate[0] = train.lr * (1 - train.lr_decay * self.setup.progress)
         results = self._learn(learning)
-        for buffer, rows in resting:
-            buffer[~learning] = rows
+        for buffer, old in zip(self._buffers, before, strict=True):
+            resting = torch.from_numpy(~learning)
+            buffer[resting] = old[resting]
         self.counts += learning
         self._recent += learning
         return results
 
     def take_means(self, only_loss: bool = False) -> tuple[Lanes, dict[str, NDArray[np.float32]]]:
-        """The seeds that learned since this was last asked, and their mean of each logged result."""
+        """The seeds that learned since this was last asked, and their means of logged results."""
         steps, means = np.maximum(self._recent, 1, dtype=np.float32), {}
         for name, sums in self._sums.items() if np.count_nonzero(self._recent) else ():
             if name == self.name or not only_loss:
-                means[name] = sums.numpy(force=True).sum(axis=1) / (sums.shape[1] * steps)
+                means[name] = sums.sum(axis=1) / (sums.shape[1] * steps)
         learned = self._recent > 0
         self._recent.fill(0)
         return learned, means
@@ -99,15 +103,14 @@ class Update(Stored):
             slot.copy_(gradient)
 
         results = {self.name if key == "loss" else key: x.detach() for key, x in results.items()}
-        goes_on = torch.from_numpy(self._recent[:, None]).to(loss.device) > 0
+        goes_on = torch.from_numpy(self._recent[:, None]) > 0
         for name, values in results.items():
             if name not in NOT_LOGGED:
-                values = values.reshape(len(values), -1)
-                if name not in self._sums:  # from NumPy, or a tape would zero it at every replay
-                    zeros = torch.from_numpy(np.zeros(values.shape, np.float32))
-                    self._sums[name] = zeros.to(values.device)
-                sums = self._sums[name]
-                sums.copy_(sums.where(goes_on, 0) + values.where(self._step.rows(), 0))
+                values = values.reshape(len(values), -1).where(self._step.rows(), 0).cpu()
+                if name not in self._sums:  # in NumPy, or a tape would zero it at every replay
+                    self._sums[name] = np.zeros(values.shape, np.float32)
+                sums = torch.from_numpy(self._sums[name])
+                sums.copy_(sums.where(goes_on, 0) + values)
 
         if (most := self.setup.config.train.grad_clip) is not None:
             norm = torch.linalg.vector_norm(self.gradients, dim=1, keepdim=True)
