@@ -3,6 +3,7 @@
 import ctypes
 import multiprocessing
 import os
+import signal
 import sys
 import time
 
@@ -29,6 +30,8 @@ class Fragile(gym.Env):
             os._exit(0)
         if how == "segfault":
             ctypes.string_at(0)
+        if how == "pre-empt":
+            signal.raise_signal(signal.SIGUSR2)
         if how == "sleep":
             time.sleep(1000)
         if how == "freeze":

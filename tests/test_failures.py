@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import sys
+from unittest.mock import Mock
 
 import gymnasium as gym
 import psutil
@@ -13,7 +14,8 @@ from fragile_envs import Fragile
 from support import config, results
 
 import trunclab
-from trunclab.study import plan, workers
+from trunclab.study import control, plan, workers
+from trunclab.study.cell import Cell
 
 
 def fragile(how, *overrides):
@@ -81,6 +83,16 @@ def test_workers_end_when_their_parent_is_killed_as_they_start():
     os.waitpid(parent, 0)
     assert select.select([read], [], [], 30)[0]  # the pipe closes once no worker holds it
     os.close(read)
+
+
+def test_a_pre_empted_task_saves_and_then_lets_submitit_end_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")
+    monkeypatch.setattr(control, "faulthandler", Mock())  # pytest has it
+    job = plan.Job(Cell.checked(fragile("pre-empt")), (1,))
+    with control.handling((signal.SIGUSR2,), lambda *_: sys.exit(-1)), pytest.raises(SystemExit):
+        workers._Task()(job, tmp_path)
+    assert list(tmp_path.glob("*/seed_1/checkpoint.npz"))
+    assert statuses(tmp_path) == ["running"]
 
 
 def test_slurms_memory_is_respected_however_it_was_asked_for(monkeypatch):

@@ -41,6 +41,8 @@ def attempt(
     except SourceChanged as error:
         return error
     except (Exception, SystemExit) as error:
+        if is_elsewhere and isinstance(error, SystemExit):
+            raise  # submitit has requeued the task
         return TrunclabError(explain(error))
     return TrunclabError("interrupted") if control.stopping else None
 
@@ -76,7 +78,7 @@ def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
         for run in runs:
             run.begin()
         train_runs(cell.config, cell.spaces, runs, control)
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         for run in runs:
             if run.record.get("status") == "running":
                 run.crash(explain(error), traceback.format_exc())
