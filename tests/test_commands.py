@@ -74,6 +74,11 @@ def test_a_search_skips_what_cannot_run_and_never_ranks_old_code_against_new(cli
         assert (status, "searched has changed" in output) == (2, True)
 
 
+def test_a_search_in_which_nothing_can_run_is_refused(cli):
+    status, output = cli("experiment=search", "hydra.sweeper.n_trials=2", "train.gamma=2")
+    assert (status, "train.gamma=2: must be" in output, "Best" in output) == (2, True, False)
+
+
 def test_jobs_run_the_settings_that_were_checked(cli, tmp_path):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment" / "x.yaml").write_text("# @package _global_\ntrain: {lr: 0.002}")

@@ -56,7 +56,7 @@ class Sweep:
         self._study.train(cells)
 
     def begin_search(self) -> None:
-        self._hydra.sweep.dir = str(self._folder)  # where the sweeper writes its best trial
+        self._hydra.sweep.dir = str(self._study.out)  # where the sweeper writes its best trial
         self._folder.mkdir(parents=True, exist_ok=True)  # and a likely place for its database
 
     def trials(self, batch: Sequence[Sequence[str]]) -> list[JobReturn]:

@@ -81,6 +81,8 @@ def _run_hydra() -> None:
 def _conclude(study: "Study") -> int:
     from trunclab.study.session import HOW_TO_CONTINUE
 
+    if not study.has_begun:
+        raise TrunclabError("no trial could run")
     out = shlex.quote(str(study.out).removeprefix(f"{Path.cwd()}{os.sep}"))
     if study.stop_signal is not None:
         print(HOW_TO_CONTINUE.format(out), file=sys.stderr)

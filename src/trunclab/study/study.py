@@ -54,6 +54,10 @@ class Study:
         self._source: Fingerprints = {}
 
     @property
+    def has_begun(self) -> bool:
+        return self._session.is_held
+
+    @property
     def stop_signal(self) -> int | None:
         return self._session.stop_signal
 
@@ -70,7 +74,7 @@ class Study:
         wanted = _pooled(cells)
         plan(wanted, self.launcher.cores)  # refuses what cannot fit, before anything is written
         compare = _compared_key(cells)
-        if not self._session.is_held:
+        if not self.has_begun:
             self._holds.enter_context(self._session.held())
         self._require_same_source(cells, trains=bool(self._unfinished(wanted)))
         compare = compare or files.read_study(self.out).get("compare")
