@@ -64,7 +64,7 @@ def test_our_own_code_passes_the_trial(overrides, spaces):
 @pytest.mark.parametrize(
     ("override", "is_fast", "one_at_a_time", "remark"),
     [
-        ("train.loss=own_code:squared", False, False, "mark it @trunclab.replayable"),
+        ("train.loss=own_code:squared", True, False, "mark it @trunclab.replayable"),
         ("train.loss=own_code:marked_squared", True, False, None),
         ("train.loss=own_code:marked_squared fast=false", False, False, None),
         ("train.loss=own_code:counts_for_later", False, False, "changes a default argument"),

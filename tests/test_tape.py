@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from trunclab.fast import eager, optimize
+from trunclab.fast.gap import as_written
 from trunclab.fast.plan import Stage
 from trunclab.fast.tape import Tape
 
@@ -315,6 +316,23 @@ def test_a_tape_follows_an_array_and_refills_what_is_held_without_running_python
     array[:] = 10
     tape.replay()
     assert (tape.result.tolist(), [each.tolist() for each in held]) == ([21, 22, 23], [[20] * 3])
+
+
+def test_a_gap_runs_its_python_once_for_each_replay_in_both_passes():
+    x, calls = torch.tensor([[1.0, 2.0]], requires_grad=True), []
+
+    def power(base, shift):
+        calls.append(1)
+        return (base + shift) ** len(calls)
+
+    def function():
+        y = 5 * as_written(power, 2 * x, x.detach() - 1)
+        return y.detach(), *torch.autograd.grad(y.sum(), x)
+
+    tape = Tape(function)
+    for expected in ([[10, 25], [10, 10]], [[20, 125], [40, 100]]):
+        tape.replay()
+        assert torch.cat(tape.result).tolist() == expected
 
 
 def test_a_rewound_tape_has_changed_nothing_and_may_skip_seeds():

@@ -10,6 +10,7 @@ code (a `print`, a counter) runs only once.
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -27,6 +28,7 @@ from trunclab.fast.plan import Call, Stage, plan
 from trunclab.fast.product import Product
 
 Result = TypeVar("Result")
+recording: ContextVar[Any] = ContextVar("recorder", default=None)
 aten = torch.ops.aten
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _READS_WITHOUT_A_KERNEL = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)
@@ -45,7 +47,11 @@ class Tape(Generic[Result]):
 
     def __init__(self, function: Callable[[], Result]) -> None:
         with eager.kernels(False), _Recorder() as recorder, _ReadWatcher(recorder):
-            self.result = function()
+            token = recording.set(recorder)
+            try:
+                self.result = function()
+            finally:
+                recording.reset(token)
         self.obstacle, self._overwritten = recorder.obstacle, recorder.overwritten
         self._calls = [self._refuse] if self.obstacle else recorder.calls(self.result)
         # An earlier stage's first axis may be something else, which all seeds need.
@@ -69,7 +75,7 @@ class Tape(Generic[Result]):
 
 
 class _Operation(NamedTuple):
-    op: Any
+    op: Any  # torch's; or, without arguments, a call to make as it is
     arguments: dict[str, Any]
     results: list[Tensor]
 
@@ -112,6 +118,10 @@ class _Recorder(TorchDispatchMode):
             self._note(op, _detached(arguments), _detached(results))
         return result
 
+    def add_call(self, call: Call, tensors: list[Tensor]) -> None:
+        """Have each replay call it at this point. It may read and write `tensors`."""
+        self._operations.append(_Operation(call, {}, tensors))
+
     def _note(self, op: Any, arguments: dict[str, Any], results: list[Tensor]) -> None:
         inputs = set(map(_memory, _tensors(arguments)))
         # `torch.tensor(0.0)` comes this way. So does `from_numpy`, which only borrows memory.
@@ -134,17 +144,19 @@ class _Recorder(TorchDispatchMode):
         unchanged = self._constants - self._changed - kept
         work: list[Kernel | Call] = []
         rectified: set[int] = set()
-        for operation in self._operations:
-            if operation.results and _memory(operation.results[0]) in unchanged:
-                continue
-            memories = set(map(_memory, _tensors(operation[1:])))
-            kernels = _kernels(*operation)
-            kept |= memories - self._made.keys() if kernels else memories
-            if operation.op.overloadpacket in _RECTIFIERS:
-                rectified.add(_memory(operation.results[0]))
-            if kernels and isinstance(product := kernels[0], Product):
-                product.has_zeros = product.reads[0].storage.data_ptr() in rectified
-            work += kernels or [_by_torch(*operation)]
+        for op, arguments, results in self._operations:
+            memories = set(map(_memory, _tensors([arguments, results])))
+            if not arguments:
+                kept |= memories
+                work.append(op)
+            elif not results or _memory(results[0]) not in unchanged:
+                kernels = _kernels(op, arguments, results)
+                kept |= memories - self._made.keys() if kernels else memories
+                work += kernels or [_by_torch(op, arguments, results)]
+                if op.overloadpacket in _RECTIFIERS:
+                    rectified.add(_memory(results[0]))
+                if isinstance(product := work[-1], Product):
+                    product.has_zeros = product.reads[0].storage.data_ptr() in rectified
         return plan(work, kept)
 
 

@@ -13,6 +13,8 @@ from torch.nn import functional
 from trunclab.arguments import keywords
 from trunclab.config import Config
 from trunclab.errors import TrunclabError
+from trunclab.fast.gap import as_written
+from trunclab.fast.trust import is_marked
 from trunclab.parts.features import Features
 from trunclab.parts.repeat import refilled
 from trunclab.parts.seeds import Seeds
@@ -76,6 +78,11 @@ class Setup:
         """`train.loss`, for each sample."""
         assert prediction.shape == target.shape, f"{prediction.shape} is not {target.shape}"
         self.used.add("loss")
+        if "loss" in self.plugins and not is_marked(self.plugins["loss"]):
+            return as_written(self._checked_loss, prediction, target)
+        return self._checked_loss(prediction, target)
+
+    def _checked_loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         losses = self._loss(prediction, target)
         if getattr(losses, "shape", None) != prediction.shape:
             raise TrunclabError(

@@ -97,7 +97,7 @@ def judge(config: Config, spaces: Spaces, plugins: Plugins) -> Verdict:
             f"the same at every call, mark {marked} @trunclab.replayable."
         )
     fast = replace(verdict, acts_fast=not {"agent", "network"} & {*unmarked})
-    fast.learns_fast = not unmarked
+    fast.learns_fast = {*unmarked} <= {"loss"}  # which gets a gap in the tape
     if fast.learns_fast or (fast.acts_fast and {"agent", "network"} & names.keys()):
         if not cause and written.python_state:
             cause = f"it changes {_short(written.python_state[0])} in Python"
