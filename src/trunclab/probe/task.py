@@ -44,7 +44,9 @@ class Question(NamedTuple):
     first: Door
     second: Door
     weight: float = 1.0
-    copies: int = 2  # every other copy swaps the doors, so that a fixed habit answers nothing
+    # Every other copy swaps the doors, so that a fixed habit answers nothing. An actor that hardly
+    # explores sticks at the wrong door in about one copy of eight, so two would be too few.
+    copies: int = 3
     looks_like: str | None = None  # shares that question's observations
 
 
