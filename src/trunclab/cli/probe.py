@@ -16,19 +16,21 @@ def main() -> None:
         "continuous actions, and {table_env} of one with Discrete observations too.",
         epilog="Exits with 0 if every ending is handled rightly, 1 on a fault, and 2 if it cannot "
         "run or cannot tell.",
+        argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument("--seconds", type=float, default=600.0, help="the time limit (600)")
+    parser.add_argument("--seconds", type=float, help="the time limit (600)")
     parser.add_argument(
-        "--task", default="YOUR_ENV_ID", metavar="ID", help="your real task, for the advice"
+        "--task", dest="task_id", metavar="ID", help="your real task, for the advice"
     )
     parser.add_argument("script", nargs=argparse.REMAINDER, help="the command that trains")
-    arguments = parser.parse_args()
-    script = arguments.script[arguments.script[:1] == ["--"] :]
+    options = vars(parser.parse_args())
+    words = options.pop("script", [])
+    script = words[1:] if words[:1] == ["--"] else words
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the script is stopped too
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with command():
         from trunclab.probe.launch import run_probe
 
-        result = run_probe(script, seconds=arguments.seconds, task_id=arguments.task)
+        result = run_probe(script, **options)
         print(result)
         sys.exit(result.exit_status)

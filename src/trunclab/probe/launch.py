@@ -22,7 +22,6 @@ from trunclab.probe import startup, task
 from trunclab.probe.judge import Judge
 from trunclab.probe.result import OBSTACLES, ProbeResult
 
-SECONDS = 600.0
 CALL = """\
 import pickle, sys
 with open(sys.argv[1], "rb") as file:
@@ -36,9 +35,9 @@ def run_probe(
     script: str | Sequence[str | os.PathLike[str]] | Callable[[str], object],
     *,
     env: str = "env",
-    seconds: float = SECONDS,
+    seconds: float = 600.0,
     task_id: str = "YOUR_ENV_ID",
-    progress: bool | None = None,
+    progress: bool = True,
 ) -> ProbeResult:
     """Find how a learner treats timeouts, terminations and steps with both flags.
 
@@ -63,7 +62,9 @@ def run_probe(
             _running(command, folder) as process,
             tqdm(
                 bar_format="{desc} [{elapsed}]",
-                disable=None if progress is None else not progress,
+                disable=not progress,
+                mininterval=0.2 if sys.stderr.isatty() else 5,
+                miniters=1,
                 leave=False,
             ) as bar,
         ):
@@ -74,9 +75,8 @@ def run_probe(
                 if judge.done or status is not None or elapsed > seconds:
                     break
                 verdict = judge.verdict
-                bar.set_description_str(
-                    f"{verdict.steps:,} steps: {OBSTACLES[verdict.obstacle or ''].progress}"
-                )
+                bar.desc = f"{verdict.steps:,} steps: {OBSTACLES[verdict.obstacle or ''].progress}"
+                bar.update()
                 time.sleep(0.1)
         output = _last_lines(folder / "output")
     return ProbeResult(

@@ -43,7 +43,7 @@ OBSTACLES = {
     ),
     "unsettled": Obstacle(
         "waiting for the last answers",
-        "Its answers are not yet clear, or fit no known treatment.",
+        "Its answers are not yet clear, or fit no known treatment. More exploration may help.",
     ),
     "clock": Obstacle(
         "",
