@@ -69,6 +69,7 @@ def add(replay, steps):
     arrays = ([step[key] for step in steps] for key in ("before", "after", "action", "restart"))
     names = ("lane", "t", "shaped", "terminated", "truncated")
     fields = {name: [step[name] for step in steps] for name in names}
+    replay._is_on_host = len(steps) % 2 == 0  # or else the way of a GPU
     replay.add(rollout(replay.setup.mode, *arrays, **fields))
 
 

@@ -4,6 +4,7 @@ A seed's intermediate results then stay in the cache, and the next seed uses the
 """
 
 import ctypes
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -102,12 +103,16 @@ def _fused(work: Sequence[Kernel | Call]) -> list[Kernel | Call]:
     """Each kernel joins the last one that it depends on, or else its neighbour, if it can."""
     fused: list[Kernel | Call] = []
     for each in work:
+        place = len(fused)
         if isinstance(each, Kernel):
-            before = (x for x in reversed(fused) if not isinstance(x, Kernel) or each.depends_on(x))
-            hosts = [next(before, None), *(x for x in fused[-1:] if type(x) is Kernel)]
+            while place and isinstance(x := fused[place - 1], Kernel) and not each.depends_on(x):
+                place -= 1
+            hosts = fused[place - 1 : place] + [x for x in fused[-1:] if type(x) is Kernel]
             if any(isinstance(host, Kernel) and host.absorb(each) for host in hosts):
                 continue
-        fused.append(each)
+            # One number a seed is computed early, so that it parts no two larger kernels.
+            place = place if math.prod(each.shape[1:]) == 1 else len(fused)
+        fused.insert(place, each)
     return fused
 
 

@@ -55,7 +55,7 @@ class Experience(Stored):
         self.filled = np.zeros(seeds, np.int64)
         shape, dtype = ((spaces.actions,), "f4") if spaces.is_continuous else ((), "i8")
         self._actions = np.zeros((seeds, size, *shape), dtype)
-        self._numbers = np.zeros((3, seeds, size), np.float32)  # log-prob, advantage and target
+        self._numbers = np.zeros((seeds, size, 3), np.float32)  # log-prob, advantage and target
         self._order = Draws(config.seeds, Stream.REPLAY)
         self._rows = np.zeros((seeds, min(config.train.batch_size, size)), np.int64)
         self._weight = np.zeros(self._rows.shape, np.float32)
@@ -84,7 +84,7 @@ class Experience(Stored):
         error = (reward + discount * successor_values - values) * rule.learned_from
         decay = gae_lambda * discount * (rule.runs_on & rule.learned_from)
         advantages = _traced(error, decay, steps["copy"].copy(), self.filled, train.envs)
-        self._numbers[:] = log_probs, advantages, advantages + values
+        self._numbers[:] = np.stack([log_probs, advantages, advantages + values], axis=2)
         self._learned_from = rule.learned_from
 
     def minibatches(self, epochs: int) -> Iterator[NDArray[np.bool_]]:
@@ -113,9 +113,9 @@ class Experience(Stored):
 
     def batch(self) -> Minibatch:
         features = self.setup.features
-        rows, t, action, log_prob, advantage, target = map(
-            self._picked, (self.seen.rows, self.seen.t, self._actions, *self._numbers)
-        )
+        arrays = self.seen.rows, self.seen.t, self._actions, self._numbers
+        rows, t, action, numbers = map(self._picked, arrays)
+        log_prob, advantage, target = numbers.permute(2, 0, 1)
         weight = self._on_device(self._weight)
         return Minibatch(
             features(rows, t), features.mask(rows), action, log_prob, advantage, target, weight

@@ -84,7 +84,7 @@ class Replay(Stored):
 
         self._keys = stream_keys(config.seeds, Stream.REPLAY)
         self._stack, self._ring = stack, ring
-        self._all_frames = self.frames.flatten(0, 1)
+        self._all_frames, self._is_on_host = self.frames.flatten(0, 1), self.frames.is_cpu
         self._rule, self._is_timeout = treat(setup.mode, *_ENDINGS), is_timeout(*_ENDINGS)
 
         # The sampled batch. `sample` refills these arrays and `batch` reads them.
@@ -98,21 +98,20 @@ class Replay(Stored):
 
     def add(self, rollout: Rollout) -> None:
         steps, successors = rollout.steps, rollout.successors
-        new_frames = np.empty((2 * len(steps), self._width), successors.dtype)
-        rows = np.empty(2 * len(steps), np.int64)
+        # Frames for another device are listed first, and sent there together.
+        rows = np.empty(0 if self._is_on_host else 2 * len(steps), np.int64)
+        shape = len(rows), self._width
+        frames = self._all_frames.numpy() if self._is_on_host else np.empty(shape, successors.dtype)
         # A ring is filled at most once in a call, so no two of its frames compete for one row.
         for first in range(0, len(steps), self._ring // 2):
             part = slice(first, first + self._ring // 2)
             count = _add(
                 steps[part], rollout.observations[part], rollout.actions[part], successors[part],
                 self.transitions, self.box_actions, self.counts, self.trees, self.highest_priority,
-                self._rule.learned_from, self._is_timeout, self._ring, self._stack, new_frames,
-                rows,
+                self._rule.learned_from, self._is_timeout, self._ring, self._stack, frames, rows,
             )  # fmt: skip
-            if self.frames.is_cpu:  # NumPy is quicker at a few rows
-                self._all_frames.numpy()[rows[:count]] = new_frames[:count]
-            else:
-                self._all_frames[rows[:count]] = self._on_device(new_frames[:count])
+            if count:
+                self._all_frames[self._on_device(rows[:count])] = self._on_device(frames[:count])
 
     def is_warm(self) -> NDArray[np.bool_]:
         added = self.counts["added"]
@@ -203,7 +202,7 @@ def _add(
     box_actions: Array, counts: Array, trees: Array, highest_priority: Array, learned_from: Array,
     is_timeout: Array, ring: int, stack: int, new_frames: Array, rows: Array,
 ) -> int:  # fmt: skip
-    """Store the transitions, and list the frames to write. Returns how many frames those are."""
+    """Store the transitions. With `rows`, only list their frames, and return how many."""
     capacity, width = transitions.shape[1], new_frames.shape[1]
     listed = 0
     for i in range(len(steps)):
@@ -214,12 +213,13 @@ def _add(
         count = counts[lane]
         for is_next in range(step.t > 0, 2):  # only an episode's first step brings both frames
             source = successors if is_next else observations
-            newest, into = source[i, source.shape[1] - width :], new_frames[listed]
-            for j in range(width):
-                into[j] = newest[j]
-            rows[listed] = lane * ring + count.frames % ring
+            row = lane * ring + count.frames % ring
             count.frames += 1
-            listed += 1
+            if len(rows):
+                rows[listed], row = row, listed
+                listed += 1
+            for j in range(width):
+                new_frames[row, j] = source[i, source.shape[1] - width + j]
 
         while count.oldest < count.added:
             slot = count.oldest % capacity
