@@ -62,11 +62,11 @@ train:
   warmup: 1000
   gamma: 0.99
   n_step: 1
-  target_every: 100 # updates
+  target_every: 50 # updates
   tau: 1.0 # how far the target network moves each time; 1 is a hard copy
   optimizer: adam
-  lr: 1.0e-3
-  lr_decay: 0.0 # the share of lr that is gone, linearly, by the last round
+  lr: 2.0e-3
+  lr_decay: 1.0 # the share of lr that is gone, linearly, by the last round
   loss: mse # mse, huber, or your own module:function
   grad_clip: 10.0
   normalize_observations: false # by running statistics

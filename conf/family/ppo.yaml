@@ -17,7 +17,6 @@ train:
   collect: 1024
   envs: 4
   lr: 1.0e-3
-  lr_decay: 1.0
   grad_clip: 0.5
   normalize_observations: true
   normalize_rewards: true

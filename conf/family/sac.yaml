@@ -16,4 +16,5 @@ train:
   target_every: 1
   tau: 0.005
   lr: 1.0e-3
+  lr_decay: 0.0
   grad_clip: null

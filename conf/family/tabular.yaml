@@ -8,5 +8,4 @@ train:
   warmup: 0
   optimizer: sgd
   lr: 0.02
-  lr_decay: 1.0
   grad_clip: null

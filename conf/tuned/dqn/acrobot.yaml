@@ -10,8 +10,7 @@ train:
   batch_size: 64
   buffer_size: 50000
   gamma: 0.99
-  n_step: 3
+  n_step: 5
   target_every: 200
   lr: 1.0e-3
-  lr_decay: 1.0
   epsilon: {start: 1.0, end: 0.05, rounds: 750}

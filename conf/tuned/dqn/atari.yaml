@@ -9,4 +9,5 @@ train:
   warmup: 10000
   target_every: 250
   lr: 1.0e-4
+  lr_decay: 0.0
   epsilon: {start: 1.0, end: 0.01, rounds: 25000}

@@ -11,6 +11,6 @@ train:
   target_every: 20
   optimizer: sgd
   lr: 1.0e-3
-  loss: mse
+  lr_decay: 0.0
   grad_clip: null
   epsilon: {start: 0.9, end: 0.01, rounds: 200}

@@ -13,5 +13,4 @@ train:
   n_step: 10
   target_every: 100
   lr: 4.0e-3
-  lr_decay: 1.0
   epsilon: {start: 1.0, end: 0.15, rounds: 500}

@@ -13,6 +13,4 @@ train:
   n_step: 3
   target_every: 200
   lr: 1.0e-3
-  lr_decay: 1.0
-  loss: mse
   epsilon: {start: 1.0, end: 0.03, rounds: 3000}

@@ -11,4 +11,5 @@ train:
   warmup: 5000
   target_every: 250
   lr: 5.0e-4
+  lr_decay: 0.0
   epsilon: {start: 1.0, end: 0.05, rounds: 6250}

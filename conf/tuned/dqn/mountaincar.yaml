@@ -13,6 +13,4 @@ train:
   n_step: 5
   target_every: 200
   lr: 2.0e-3
-  lr_decay: 1.0
-  loss: mse
   epsilon: {start: 1.0, end: 0.05, rounds: 1500}

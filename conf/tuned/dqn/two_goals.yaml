@@ -6,8 +6,6 @@ train:
   warmup: 200
   target_every: 25
   lr: 1.0e-3
-  lr_decay: 1.0
-  loss: mse # the exact answers are means, and Huber's loss finds something nearer the median
   grad_clip: null
   epsilon: {start: 1.0, end: 0.3, rounds: 1250}
 

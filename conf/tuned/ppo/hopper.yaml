@@ -1,7 +1,7 @@
 # @package _global_
-# A million steps.
+# A million steps, with the settings that CleanRL publishes its scores for.
 train:
   rounds: 488
   collect: 2048
-  envs: 4
+  envs: 1
   lr: 3.0e-4
