@@ -135,12 +135,12 @@ def test_the_width_of_the_registers_changes_no_bit(rows, monkeypatch):
     shapes = (5, 128), (128, 128), (128, 40), (40, 3)
     inputs = torch.randn(2, rows, 5), *(torch.randn(2, *s).div(8).requires_grad_() for s in shapes)
     results = []
-    for lanes, sums in ((8, 12), (16, 24)):  # AVX2 and AVX-512
+    for lanes, sums in ((4, 12), (8, 12), (16, 24)):  # NEON, AVX2 and AVX-512
         monkeypatch.setattr("trunclab.fast.kernel.LANES", lanes)
         for name, value in {"LANES": lanes, "SUMS": sums, "WIDE": 8 * lanes}.items():
             monkeypatch.setattr(f"trunclab.fast.product.{name}", value)
         results.append(replayed(gradients, *inputs))
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    torch.testing.assert_close(results[1:], results[:-1], rtol=0, atol=0)
     torch.testing.assert_close(results[0], gradients(*inputs))
 
 
@@ -303,6 +303,11 @@ def test_fusing_and_sharing_memory_keep_the_meaning_of_any_program(moves):
         tape.replay()
         assert torch.equal(tape.result, program(*theirs))
         assert torch.equal(ours, theirs)
+
+
+def test_a_product_is_not_given_the_memory_of_its_own_factor():
+    x = torch.eye(40).roll(1, 0).repeat(2, 1, 1)
+    assert torch.equal(replayed(lambda: x @ (x @ (x @ x))), x.roll(3, 1))
 
 
 def test_a_tape_follows_an_array_and_refills_what_is_held_without_running_python_again():

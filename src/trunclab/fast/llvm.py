@@ -19,7 +19,8 @@ TYPES = {
     torch.uint8: "i8", torch.bool: "i1",
 }  # fmt: skip
 _FEATURES = binding.get_host_cpu_features()
-LANES = 16 if _FEATURES.get("avx512f") else 8  # floats in a register. Only speed depends on it.
+# Floats in a register. Only speed depends on it.
+LANES = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 
 
 class Code:
