@@ -59,12 +59,19 @@ class Code:
             yield counter.get()
             counter.set(counter.get() + step)
 
-    def ones(self, mask: "Value") -> Iterator["Value"]:
-        """A loop over the places of its ones, from the lowest."""
-        rest = self.variable(mask)
-        for _ in self._while(lambda: rest.get().ne(0)):
-            yield mask.new(f"call i64 @llvm.cttz.i64({rest.get().typed}, i1 true)")
-            rest.set(rest.get() & (rest.get() - 1))
+    def ones(self, mask: "Variable", count: int = 1) -> Iterator[list["Value"]]:
+        """A loop that takes the places of its lowest `count` ones, while it has so many."""
+
+        def take() -> "Value":
+            rest = mask.get()
+            mask.set(rest & (rest - 1))
+            return rest.new(f"call i64 @llvm.cttz.i64({rest.typed}, i1 true)")
+
+        def left() -> "Value":
+            return mask.first.new(f"call i64 @llvm.ctpop.i64({mask.get().typed})")
+
+        for _ in self._while(lambda: left() >= count if count > 1 else mask.get().ne(0)):
+            yield [take() for _ in range(count)]
 
     def _while(self, test: Callable[[], "Value"]) -> Iterator[None]:
         body, end = next(self._names), next(self._names)

@@ -16,7 +16,7 @@ from trunclab.fast.kernel import Kernel, View
 from trunclab.fast.llvm import compiled
 
 Call = Callable[[], Any]
-_DRIVER = """(ptr %calls, i64 %seeds, ptr %wanted, ptr %workspace) nounwind {
+_DRIVER = """(i64 %seeds, ptr %calls, ptr %wanted, ptr %workspace) nounwind {
   br label %begin
 begin:
   %seed = phi i64 [0, %0], [%following, %done]
@@ -58,13 +58,9 @@ class Stage:
         tables = (table.ctypes.data for table in self.tables)
         calls = np.array([*zip(functions, tables, strict=True), (0, 0)], np.int64)
         workspace = torch.empty(max(kernel.workspace for kernel in kernels), dtype=torch.uint8)
-        arguments = (
-            calls.ctypes.data,
-            len(self.wanted),
-            self.wanted.ctypes.data,
-            workspace.data_ptr(),
-        )
-        self._run, self._arguments = _SIGNATURE(driver), tuple(map(ctypes.c_void_p, arguments))
+        addresses = calls.ctypes.data, self.wanted.ctypes.data, workspace.data_ptr()
+        self._run = _SIGNATURE(driver)
+        self._arguments = tuple(map(ctypes.c_void_p, (len(self.wanted), *addresses)))
         self._memory = calls, workspace, [view.storage for each in views for view in each]
 
     def __call__(self) -> None:

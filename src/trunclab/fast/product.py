@@ -107,7 +107,7 @@ class Product(Kernel):
             for i in code.range(rows):
                 start = self._start(i, j, WIDE) if first else so_far.at(i, 0).load(WIDE)
                 total, row = code.variable(start), left.at(i, k)
-                for n in code.ones((masks + k // CHUNK * rows + i).load()):
+                for (n,) in code.ones(code.variable((masks + k // CHUNK * rows + i).load())):
                     total.set(panel.at(n, 0).load(WIDE).fma(row.at(0, n).load(1), total.get()))
                 yield i, total.get()
 
@@ -145,29 +145,19 @@ class Product(Kernel):
     ) -> Iterator[tuple[Any, Any, Value]]:
         """As in acting, where reading the weights is the cost. ReLU leaves half of them to skip."""
         code = self.code
-        used = self._reserve(self._inner, torch.int64)
-        found = code.variable(code.constant(0, torch.int64))
-        for start, size in code.tiles(self._inner, 8):
-            for k in (start + n for n in range(size)):
-                (used + found.get()).store(found.first.like(k))
-                found.set(found.get() + x.at(0, k).load(1).ne(0).to(torch.int64))
-        in_fours = found.get() & -4
-
         for j, width in code.tiles(self._columns, WIDE):
-
-            def term(n: Value, j: Any = j, width: int = width) -> tuple[Value, Value]:
-                k = (used + n).load()
-                return weight.at(k, j).load(width), x.at(0, k).load(1)
-
             total = code.variable(bias.at(0, j).load(width))
-            for n in code.range(in_fours, 4):
-                # Any order would do, but stored results come from this one.
-                four = Value.__mul__(*term(n + 1))
-                for other in (0, 2, 3):
-                    four = Value.fma(*term(n + other), four)
-                total.set(total.get() + four)
-            for n in code.range(found.get() - in_fours):
-                total.set(Value.fma(*term(in_fours + n), total.get()))
+            for k, size in code.tiles(self._inner, CHUNK):
+                left, right = x.at(0, k), weight.at(k, j)
+                mask = code.variable(left.load(size).ne(0).as_bits())
+                for a, b, c, d in code.ones(mask, 4):
+                    # Any order would do, but stored results come from this one.
+                    four = right.at(b, 0).load(width) * left.at(0, b).load(1)
+                    for n in (a, c, d):
+                        four = right.at(n, 0).load(width).fma(left.at(0, n).load(1), four)
+                    total.set(total.get() + four)
+                for (n,) in code.ones(mask):
+                    total.set(right.at(n, 0).load(width).fma(left.at(0, n).load(1), total.get()))
             yield 0, j, total.get()
 
     def _reserve(self, count: int, dtype: torch.dtype) -> Pointer:
