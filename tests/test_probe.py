@@ -71,10 +71,13 @@ def test_names_each_mode(mode, settings):
         ({"flags": "truncated"}, ("bootstrap", "right", "fault")),  # the post's formula
         ({"flags": "count"}, ("bootstrap", "right", "fault")),
         ({"flags": "truncated", "mode": "drop"}, ("drop", "right", "fault")),
-        ({"flags": "count", "mode": "last_value", "actor": True}, ("last_value", "right", "fault")),
+        (
+            {"flags": "count", "mode": "last_value", "actor": True},
+            ("last_value", "unknown", "fault"),
+        ),
         (
             {"flags": "unmasked", "mode": "last_value", "actor": True, "gamma": 0.9},
-            ("last_value", "fault", "fault"),
+            ("last_value", "unknown", "fault"),
         ),
         ({"flags": "unmasked", "gamma": 0.9}, ("bootstrap", "fault", "fault")),
         ({"flags": "swapped"}, ("terminal", "fault", "right")),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from trunclab.probe.task import FROZEN, MADE_BOX, MADE_DISCRETE, PAST_THE_END, QUESTIONS, scenes_of
 
 UNKNOWN, RIGHT, FAULT = "unknown", "right", "fault"
+FINAL = ("clock", "no_reset", "hidden")  # obstacles that more steps do not remove
 FEWEST_STEPS = 2000
 # For a fault found in a learner that sums rewards, as with GAE or n steps. It can pass the control
 # before its critic works, or before a target network's first copy, often made after 10,000 steps.
@@ -65,7 +66,7 @@ class Judge:
 
     @property
     def done(self) -> bool:
-        return self.latest.obstacle in (None, "clock", "no_reset")
+        return self.latest.obstacle in (None, *FINAL)
 
     def read(self, news: bytes) -> None:
         if news and not self.record:
@@ -94,7 +95,8 @@ def judge(record: bytearray, box: bool) -> Verdict:
         (UNKNOWN, SIGNATURES[-1][1]),
     )
     termination, both = {"past_termination"}, said["past_both"]
-    if mode == "last_value" and not said["last_state"]:  # it is not added at timeouts alone
+    spreads = mode == "last_value" and not said["last_state"]  # it is not added at timeouts alone
+    if spreads:
         termination.add("last_state_past_termination")
         signature, both = signature | {"last_state": False}, said["last_state"] is False or None
     bearing = {"control", *signature, *termination, "past_both"}
@@ -118,6 +120,9 @@ def judge(record: bytearray, box: bool) -> Verdict:
     if tries < FEWEST_TRIES and not box:
         return replace(verdict, obstacle="untried")
     parts = mode, _part([said[name] for name in termination]), _part([both])
+    if spreads and parts[1:] == (RIGHT, FAULT):
+        # Values then grow behind both doors, and a no may only mean that one of them lags.
+        return Verdict(mode, UNKNOWN, FAULT, len(record), verdict.answers, "hidden")
     return Verdict(*parts, len(record), verdict.answers, "unsettled" if UNKNOWN in parts else None)
 
 

@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trunclab.probe.judge import FAULT, FEWEST_STEPS, UNKNOWN, Verdict
+from trunclab.probe.judge import FAULT, FEWEST_STEPS, FINAL, UNKNOWN, Verdict
 
 
 class Obstacle(NamedTuple):
@@ -50,6 +50,11 @@ OBSTACLES = {
         "The learner tells an episode's first step from its last, so it sees a clock or remembers. "
         "With a clock, as in time_aware, it is right to end the future at a timeout.",
         "To probe its targets, switch off its time feature, frame stack or recurrence.",
+    ),
+    "hidden": Obstacle(
+        "",
+        "These two faults can hide one at terminations.",
+        "Put them right, and probe again.",
     ),
     "no_reset": Obstacle(
         "",
@@ -167,7 +172,7 @@ class ProbeResult(Verdict):
         if self.obstacle is None:
             return []
         _, reason, remedy = OBSTACLES[self.obstacle]
-        if self.obstacle in ("clock", "no_reset"):
+        if self.obstacle in FINAL:
             return [_wrap(f"{reason} {remedy}")]
         if self.script_status is None:
             end = f"reached the time limit of {self.seconds:.0f} s"
