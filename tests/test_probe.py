@@ -82,7 +82,7 @@ def test_names_each_mode(mode, settings):
         ({"flags": "unmasked", "gamma": 0.9}, ("bootstrap", "fault", "fault")),
         ({"flags": "swapped"}, ("terminal", "fault", "right")),
         ({"phantom": True}, ("leak", "right", "right")),
-        ({"phantom": True, "target_every": 3000}, ("leak", "right", "right")),
+        ({"phantom": True, "target_every": 10_000, "steps": 70_000}, ("leak", "right", "right")),
         ({"phantom": True, "mode": "terminal"}, ("terminal", "right", "right")),
         ({"mode": "twice", "actor": True}, ("leak", "right", "right")),
     ],
