@@ -1,5 +1,7 @@
 """Losses, objectives, networks and agents as users write them, careless ones included."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import nn
@@ -11,7 +13,8 @@ from trunclab.algorithms.dqn import DQN, q_learning
 from trunclab.parts import Linear, of_action
 
 SEES_BUT_BOOTSTRAPS = trunclab.Mode(bootstraps=True, sees_clock=True)
-calls, history = 0, []
+AS_MODULE = nn.MSELoss(reduction="none")
+calls, history, steps, generator = 0, [], torch.zeros(()), np.random.default_rng(0)
 
 
 def squared(prediction, target, scale=1.0):
@@ -38,7 +41,15 @@ def counts_for_later(prediction, target, state=[0]):  # noqa: B006
 
 def remembering(prediction, target):
     history.append(prediction.shape)
-    return (prediction - target) ** 2
+    return (prediction - target) ** 2 * (len(history) % 3)
+
+
+def counts_in_a_tensor(prediction, target):
+    return (prediction - target) ** 2 * (steps.add_(1) % 3)
+
+
+def own_generator(prediction, target):
+    return (prediction - target - torch.tensor(generator.random(target.shape)).float()) ** 2
 
 
 def noisy(prediction, target):
@@ -89,10 +100,31 @@ def late_branch(agent, batch):
     return q_learning(agent, batch)["loss"] * (2 if agent.update.counts.max() > 20 else 1)
 
 
+@trunclab.replayable
+def by_fill(agent, batch):
+    return q_learning(agent, batch)["loss"] * int(agent.replay.counts["added"][0])
+
+
 def running_mean(agent, batch):
     agent.mean = 0.9 * getattr(agent, "mean", 0.0) + 0.1 * batch.reward.mean(1, keepdim=True)
     results = q_learning(agent, batch._replace(reward=batch.reward - agent.mean))
     return results | {"mean_reward": agent.mean}
+
+
+def by_length(agent, batch):
+    return q_learning(agent, batch)["loss"] / len(batch.reward)
+
+
+def per_seed(agent, batch):
+    return q_learning(agent, batch)["loss"].mean(1, keepdim=True)
+
+
+def late_noise(agent, batch):
+    """In one round only, which the trial passes over."""
+    if agent.setup.round != 8:
+        return q_learning(agent, batch)
+    results = q_learning(agent, batch._replace(reward=torch.randn_like(batch.reward)))
+    return results | {"is_noisy": torch.ones_like(batch.reward)}
 
 
 def with_distributions(agent, batch):
@@ -171,3 +203,83 @@ class Averager(trunclab.Agent):
 class Misnamed(DQN):
     def learn(self, active):
         return {"env_steps": 0}
+
+
+class Tripling(nn.Sequential):
+    def __init__(self, inputs, outputs, seeds, hidden, in_place=False):
+        super().__init__(Linear(inputs, hidden[0], seeds), Linear(hidden[0], outputs, seeds))
+        self.in_place = in_place
+
+    def forward(self, x):
+        return super().forward(x.mul_(3) if self.in_place else 3 * x)
+
+
+NARROW = partial(Tripling, hidden=[3])
+
+
+class Quantiles(Linear):
+    def __init__(self, inputs, outputs, seeds):
+        super().__init__(inputs, outputs, seeds)
+        self.register_buffer("levels", torch.tensor([0.25, 0.75]))
+        self.seeds = seeds
+
+    def forward(self, x):
+        return super().forward(x) * (self.levels.sum() + self.seeds.uniform(1, 1))
+
+
+class Reassigning(DQN):
+    def learn(self, active):
+        for parameter in self.network.parameters():
+            parameter.data = parameter.data.clamp(-100, 100)
+        return super().learn(active)
+
+
+class Swapped(DQN):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.network = parts.Network(setup, setup.spaces.actions)
+
+
+class CountsActs(DQN):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.acts = np.zeros((len(setup.seeds), 1, 1))
+
+    def act(self, seen, draws):
+        self.acts += 1
+        return (super().act(seen, draws) + self.acts) % 2
+
+
+class Patient(DQN):
+    waited = 0
+
+    def learn(self, active):
+        self.waited += 1
+        return super().learn(active & (self.waited > 100))
+
+
+class WithRewardModel(DQN):
+    """Only its Update holds the model."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.fit = parts.Update(setup, parts.Network(setup, 1), self.replay.batch, self.miss, "fit")
+
+    def miss(self, batch):
+        return (self.fit.network(batch.observation)[..., 0] - batch.reward) ** 2
+
+    def learn(self, active):
+        metrics = super().learn(active)
+        self.fit(active & self.replay.is_warm())
+        return metrics
+
+
+class ClipsAll(DQN):
+    def learn(self, active):
+        self.replay.sample(active)
+        self.network.zero_grad()
+        q_learning(self, self.replay.batch())["loss"].mean(1).sum().backward()
+        nn.utils.clip_grad_norm_(self.network.parameters(), self.config.train.grad_clip)
+        for parameter in self.network.parameters():
+            parameter.data -= self.config.train.lr * parameter.grad
+        return {}

@@ -363,3 +363,11 @@ def test_a_seeds_environments_differ_and_its_draws_are_paired_across_modes(tmp_p
     leak, terminal = (own["return"].to_numpy() for _, own in episodes.groupby("truncation_mode"))
     assert len(set(leak)) == len(leak) == 16
     assert (leak == terminal).tolist() == ([True] * 4 + [False] * 4) * 2
+
+
+def test_an_action_with_one_bound_starts_inside_it():
+    low, high = (10.0, -np.inf, -np.inf), (np.inf, -5.0, 3e38)
+    spaces = replace(continuous_spaces(1, 3), action_low=low, action_high=high)
+    assert spaces.env_action([[0, 0, 0], [-3, 3, 3]]).tolist() == [[11, -6, 0], [10, -5, 3]]
+    with pytest.raises(trunclab.TrunclabError, match="SAC needs bounded actions"):
+        built(config("env=pendulum", "algo=sac"), spaces)

@@ -288,7 +288,7 @@ def test_box_actions_are_mapped_onto_their_bounds():
     batch = batch_of(odd("Steered", "env.time_limit=2"))
     batch.actions[:] = [[-0.5, 0.5, -3, -3], [7, -7, 7, 7]]
     episode(batch, 1)
-    assert batch.next_observation.tolist() == [[1.5, -2, 0, -3], [3, -8, 7, 7]]
+    assert batch.next_observation.tolist() == [[1.5, -2, 0, -3], [3, -8, 8, 7]]
 
 
 @pytest.mark.parametrize("limit", [2, 3])

@@ -70,14 +70,24 @@ def test_our_own_code_passes_the_trial(overrides, spaces):
         ("train.loss=own_code:counts_for_later", False, False, "changes a default argument"),
         ("train.loss=own_code:counting train.collect=episode", False, True, "changes calls"),
         ("train.loss=own_code:peeking", False, False, "runs as written"),
-        ("train.loss=own_code:noisy", False, True, "draws from a global generator"),
-        ("algo.objective=own_code:stale_sarsa", False, False, "a replay differed"),
-        ("algo.objective=own_code:late_branch", False, False, "a replay differed"),
+        ("train.loss=own_code:noisy", False, True, "draws from a generator"),
+        ("algo.objective=own_code:stale_sarsa", False, False, "reads the round or a schedule"),
+        ("algo.objective=own_code:late_branch", False, False, "reads update.counts"),
+        ("algo.objective=own_code:by_fill", False, False, "a replay differed"),
         ("algo.objective=own_code:replayed_sarsa", True, False, None),
         ("algo.objective=own_code:with_distributions", False, False, "runs as written"),
-        ("algo.network=own_code:TorchDropout", False, True, "draws from a global generator"),
+        ("algo.network=own_code:TorchDropout", False, True, "draws from a generator"),
         ("algo.network=own_code:MarkedRegularised", True, False, None),
         ("algo.network=own_code:Centred", True, False, None),
+        ("algo.network=own_code:Centred train.collect=episode", True, False, None),
+        (
+            "algo.agent=own_code:CountsActs train.collect=episode",
+            False,
+            True,
+            "other seeds' episodes",
+        ),
+        ("algo.agent=own_code:Patient", False, True, "could not be checked"),
+        ("train.loss=own_code:own_generator", False, True, "draws from a generator"),
     ],
 )
 def test_the_trial_finds_what_may_be_replayed_and_says_why_not(
@@ -94,6 +104,10 @@ def test_the_trial_finds_what_may_be_replayed_and_says_why_not(
     ("override", "message"),
     [
         ("train.loss=own_code:whitened", "own_code:whitened mixes seeds"),
+        ("algo.objective=own_code:by_length", "by_length mixes seeds.*or number"),
+        ("algo.agent=own_code:ClipsAll train.grad_clip=1", "ClipsAll mixes seeds"),
+        ("train.loss=torch.nn:MSELoss", "must be a function, or an object"),
+        ("algo.agent=own_code:Swapped", "does not depend on the network"),
         ("train.loss=own_code:averaged", "a loss for each sample.*mixes seeds"),
         ("algo.network=own_code:SharedNorm", "own_code:SharedNorm mixes seeds"),
         ("algo.network=own_code:SharedNorm +algo.kwargs.width=2", "1.weight has no axis of seeds"),
@@ -116,6 +130,13 @@ def test_code_that_cannot_work_is_stopped_by_name(tmp_path, override, message):
     [
         ("train.loss=own_code:squared", "train.loss=mse"),
         ("fast=false", "fast=true"),
+        ("algo.agent=own_code:Reassigning", "algo.agent=dqn"),
+        ("algo.objective=own_code:per_seed", "algo.agent=dqn"),
+        (
+            "algo.network=own_code:NARROW",
+            "algo.network=own_code:Tripling algo.hidden=[3] +algo.kwargs.in_place=true "
+            "train.loss=own_code:AS_MODULE",
+        ),
         (
             "algo.objective=own_code:stale_sarsa",
             "algo.objective=own_code:expected_sarsa fast=false",
@@ -148,6 +169,8 @@ def test_an_edit_to_our_own_code_runs_as_written(tmp_path, monkeypatch, caplog):
     assert torch.equal(weights(train(tmp_path / "edited", small())[0]), weights(plugged))
     assert "edited trunclab.algorithms.dqn.q_learning runs as written" in caplog.text
     monkeypatch.undo()
+    with pytest.raises(trunclab.TrunclabError, match="source code of trunclab has changed"):
+        train(tmp_path / "edited", small("seeds=3"))
     monkeypatch.setattr(trust, "_digests", lambda: {"algorithms/dqn.py": "other"})
     assert not verdict().acts_fast
 
@@ -171,7 +194,7 @@ def interrupted(out, settings, monkeypatch):
 @pytest.mark.parametrize(
     ("override", "checkpoints"),
     [
-        ("train.loss=own_code:counting train.updates=1 train.warmup=40", 2),
+        ("train.loss=own_code:counting train.updates=1 train.warmup=24", 2),
         ("train.loss=own_code:noisy", 1),
         ("train.loss=own_code:remembering", 0),
         ("algo.objective=own_code:running_mean", 2),
@@ -179,6 +202,9 @@ def interrupted(out, settings, monkeypatch):
         ("algo.network=own_code:TorchDropout", 1),
         ("algo.network=own_code:Centred train.collect=episode", 2),
         ("algo.agent=own_code:Averager", 2),
+        ("algo.agent=own_code:WithRewardModel", 2),
+        ("train.loss=own_code:counts_in_a_tensor", 2),
+        ("algo.objective=own_code:late_noise", 2),
     ],
 )
 def test_a_seed_is_its_own_and_resumes_exactly(tmp_path, monkeypatch, override, checkpoints):
@@ -204,6 +230,18 @@ def test_dropout_and_noise_are_on_in_learning_and_off_in_targets_and_policies(tm
     agent.network.train()
     assert not torch.equal(agent.network(x), agent.network(x))
     assert torch.equal(agent.target(x), agent.target(x))
+
+
+def test_a_constant_as_long_as_the_stack_and_draws_in_acting_survive_in_a_policy(tmp_path):
+    run = train(tmp_path, small("algo.network=own_code:Quantiles"))[1]
+    policy = trunclab.load_policy(run, network=own_code.Quantiles)
+    assert policy.network.head.levels.tolist() == [0.25, 0.75]
+
+
+def test_a_metric_is_empty_where_it_was_not_given(tmp_path):
+    train(tmp_path, small("algo.objective=own_code:late_noise", "seeds=1"))
+    given = trunclab.load_table(tmp_path, "training").dropna(subset="is_noisy")
+    assert (list(given["round"]), list(given.is_noisy)) == ([9], [1])
 
 
 def test_stacked_layers_equal_torchs():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-UNBOUNDED = 1e30  # a range this wide has no bounds: some tasks write float32's maximum for infinity
+UNBOUNDED = 1e30  # a bound this far is none: some tasks write float32's maximum for infinity
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,10 @@ class Spaces:
     @cached_property
     def _action_scale(self) -> tuple[NDArray[np.float64], ...]:
         low, high = np.array(self.action_low), np.array(self.action_high)
-        bottom, top = np.where(high / 2 - low / 2 < UNBOUNDED, (low, high), [[-1.0], [1.0]])
+        has_low, has_high = low > -UNBOUNDED, high < UNBOUNDED
+        # Where a bound is missing, the agent's unit is the environment's.
+        bottom = np.where(has_low, low, np.where(has_high, high - 2, -1.0))
+        top = np.where(has_high, high, bottom + 2)
         return (top + bottom) / 2, (top - bottom) / 2, low, high
 
     @cached_property

@@ -30,6 +30,7 @@ from trunclab.parts import (
     evaluating,
     gaussian_log_prob,
 )  # fmt: skip
+from trunclab.spaces import UNBOUNDED
 from trunclab.streams import Stream
 
 QUANTILES = 16  # of the policy, over which a state's value is averaged
@@ -83,7 +84,7 @@ class SAC(Agent):
         super().__init__(setup)
         if setup.config.sac is None:
             raise TrunclabError("this agent needs SAC's settings; add algo=sac")
-        if not np.isfinite([setup.spaces.action_low, setup.spaces.action_high]).all():
+        if np.abs([setup.spaces.action_low, setup.spaces.action_high]).max() >= UNBOUNDED:
             raise TrunclabError(
                 f"SAC needs bounded actions; for {self.config.env.name} use algo=ppo"
             )

@@ -38,8 +38,12 @@ def edits() -> list[str]:
     """Our files that differ from those vouched for, and what was replaced in this process."""
     vouched = json.loads(VOUCHED.read_bytes())
     files = [name for name, digest in _digests().items() if vouched.get(name) != digest]
+    return [*files, *replaced()]
+
+
+def replaced() -> dict[str, Any]:
     live = _live_definitions()
-    return files + [name for name, code in live if _definitions.get(name, code) is not code]
+    return {name: code for name, code in live if _definitions.get(name, code) is not code}
 
 
 def _digests() -> dict[str, str]:

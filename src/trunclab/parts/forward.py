@@ -42,6 +42,8 @@ class Forward:
     It may give a tensor or a tuple of them. The next call reuses their memory.
     """
 
+    holds = ("function",)  # where a checkpoint looks for more variables
+
     def __init__(self, setup: Setup, function: Callable[[torch.Tensor], Any]) -> None:
         self.setup, self.function = setup, function
 
@@ -56,7 +58,9 @@ class Forward:
         @torch.no_grad()
         def compute() -> Any:
             inputs = (torch.from_numpy(each).to(setup.config.device) for each in arrays)
-            outputs = self.function(setup.features(*inputs))
+            features = setup.features(*inputs)
+            # Floats may be a view of the observations, which work in place must not change.
+            outputs = self.function(features.clone() if arrays[0].dtype.kind == "f" else features)
             return _each(lambda x: x.detach().cpu(), outputs)
 
         return Repeated(

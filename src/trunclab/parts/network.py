@@ -49,6 +49,7 @@ class Network(nn.Module):
             self.trunks[part] = frame, range(first, len(self.convolutions))
 
         self.hidden = nn.ModuleList()
+        self.is_users = "network" in setup.plugins
         if own := setup.plugin("network", hidden=hidden):
             self.head = own(inputs, outputs, seeds).to(seeds.device)
         else:
@@ -69,7 +70,7 @@ class Network(nn.Module):
             x = pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=2)
         for linear in self.hidden:
             x = self.activation(linear(x))
-        y = self.head(x)
+        y = self.head(x.clone() if self.is_users else x)  # theirs may work in place
         if y.shape != (wanted := (*x.shape[:2], self.outputs)):
             raise TrunclabError(
                 f"algo.network must give [seeds, batch, outputs] = {list(wanted)}, not "

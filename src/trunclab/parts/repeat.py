@@ -55,10 +55,18 @@ class Repeated:
         return self._result
 
 
+def is_recording() -> bool:
+    return _refills.get() is not None
+
+
 def refilled(shape: tuple[int, ...], fill: Callable[[np.ndarray], Any], device: str) -> Tensor:
     """A tensor that `fill` sets now and, inside a taped function, before every replay."""
     array = np.empty(shape, np.float32)
-    fill(array)
-    if (refills := _refills.get()) is not None:
+    refills, token = _refills.get(), _refills.set(None)
+    try:
+        fill(array)
+    finally:
+        _refills.reset(token)
+    if refills is not None:
         refills.append(lambda: fill(array))
     return torch.from_numpy(array).to(device)

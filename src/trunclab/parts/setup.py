@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from trunclab.arguments import keywords
@@ -16,7 +16,7 @@ from trunclab.errors import TrunclabError
 from trunclab.fast.gap import as_written
 from trunclab.fast.trust import is_marked
 from trunclab.parts.features import Features
-from trunclab.parts.repeat import refilled
+from trunclab.parts.repeat import is_recording, refilled
 from trunclab.parts.seeds import Seeds
 from trunclab.spaces import Spaces
 from trunclab.truncation import Mode
@@ -31,6 +31,7 @@ class Stored(ABC):
     """A part that puts one seed's state into a checkpoint by itself."""
 
     bytes_per_seed = 0
+    holds: tuple[str, ...] = ()  # where a checkpoint looks for more variables
 
     @abstractmethod
     def state(self, lane: int) -> State: ...
@@ -50,7 +51,7 @@ class Setup:
         self.seeds = Seeds(config.seeds, config.device)
         clock_limit = config.env.step_limit if mode.sees_clock else None
         self.features = Features(config, spaces, clock_limit).to(config.device)
-        self.round = 0
+        self._round = 0
         self.heartbeat: Callable[[], None] = lambda: None  # for every step and update; it may raise
         self.parts: list[Stored] = []
         # Whether forward passes and updates may be replayed from a tape, and what stopped one.
@@ -58,12 +59,32 @@ class Setup:
         self.obstacles: set[str] = set()
         self.used: set[str] = set()  # the roles and settings that the agent has asked for
 
+        loss = plugins.get("loss")
+        if isinstance(loss, type) or (isinstance(loss, nn.Module) and list(loss.parameters())):
+            raise TrunclabError(
+                f"train.loss={config.train.loss} must be a function, or an object without "
+                "parameters such as nn.SmoothL1Loss(reduction='none')"
+            )
         own = self._bound("loss")
         self._loss = own or partial(LOSSES.get(config.train.loss, LOSSES["mse"]), reduction="none")
 
     @property
     def code(self) -> dict[str, Any]:
         return {f"{role} code": code for role, code in self.plugins.items()}
+
+    @property
+    def round(self) -> int:
+        return self.changing("the round or a schedule", self._round)
+
+    @round.setter
+    def round(self, value: int) -> None:
+        self._round = value
+
+    def changing(self, what: str, value: Kind) -> Kind:
+        """`value`, which a tape would freeze."""
+        if is_recording():
+            self.obstacles.add(f"it reads {what} in Python; pass that through setup.number")
+        return value
 
     @property
     def progress(self) -> float:
@@ -102,9 +123,11 @@ class Setup:
     def _bound(self, role: str, **offered: Any) -> Callable[..., Any] | None:
         if (code := self.plugins.get(role)) is None:
             return None
-        parameters = inspect.signature(code).parameters
+        signature = inspect.signature(code.forward if isinstance(code, nn.Module) else code)
+        parameters, given = signature.parameters, getattr(code, "keywords", ())  # by a partial
         takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
         kwargs = keywords(code, self.config.algo.kwargs, seed=None)
         own = {k: v for k, v in kwargs.items() if takes_any or k in parameters}
         self.used |= {f"kwargs.{key}" for key in own}
-        return partial(code, **{k: v for k, v in offered.items() if k in parameters} | own)
+        offered = {k: v for k, v in offered.items() if k in parameters and k not in given}
+        return partial(code, **offered | own)

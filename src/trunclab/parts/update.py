@@ -24,6 +24,8 @@ NOT_LOGGED = ("td_error",)
 class Update(Stored):
     """Lowers `objective(batch())` by changing `network`. The loss is logged as `name`."""
 
+    holds = ("network", "_objective")
+
     def __init__(
         self, setup: Setup, network: nn.Module, batch: Callable[[], Any], objective: Objective,
         name: str = "loss", adam_eps: float = 1e-8,
@@ -35,7 +37,7 @@ class Update(Stored):
         # A row for each seed, holding all of its parameters.
         self.weights = _gather_parameters(network, seeds)
         self.gradients = torch.zeros_like(self.weights)
-        self.counts = np.zeros(seeds, np.int64)
+        self._counts = np.zeros(seeds, np.int64)
         self._moments = self.weights.new_zeros(2 * (train.optimizer == "adam"), *self.weights.shape)
         if train.optimizer == "adam":
             mean, square = self._moments
@@ -45,6 +47,7 @@ class Update(Stored):
         else:
             self._step = optimize.sgd(self.weights, self.gradients)
         parameters = list(network.parameters())
+        self._homes = list(zip(parameters, _slots(self.weights, parameters), strict=True))
         slots = zip(parameters, _slots(self.gradients, parameters), strict=True)
         self._trained = {each: slot for each, slot in slots if each.requires_grad}
         self._buffers = [each for each in network.buffers() if each.shape[:1] == (seeds,)]
@@ -58,9 +61,17 @@ class Update(Stored):
         self.bytes_per_seed = 4 * (13 * self.weights.shape[1] + 6 * train.batch_size * widths)
         setup.parts.append(self)
 
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        """Each seed's steps so far."""
+        return self.setup.changing("update.counts", self._counts)
+
     def __call__(self, learning: Lanes) -> dict[str, Tensor]:
         """Change the `learning` seeds. Returns the objective's results, until the next call."""
         self.setup.heartbeat()
+        for parameter, home in self._homes:  # `parameter.data = ...` or another update may move it
+            if parameter.data_ptr() != home.data_ptr():
+                parameter.data = home.copy_(parameter.data)
         # Copies, from which the seeds that rest get their buffers back.
         before = [each.clone() for each in self._buffers]
         train = self.setup.config.train
@@ -70,7 +81,7 @@ class Update(Stored):
         for buffer, old in zip(self._buffers, before, strict=True):
             resting = torch.from_numpy(~learning)
             buffer[resting] = old[resting]
-        self.counts += learning
+        self._counts += learning
         self._recent += learning
         return results
 
@@ -97,18 +108,25 @@ class Update(Stored):
         results = self._checked(given if isinstance(given, dict) else {"loss": given})
         loss = results["loss"]
         # Seeds share no parameter, so the gradient of the weighted sum is each seed's own gradient.
-        weight = batch.weight if loss.ndim == 2 else torch.ones_like(loss)
-        gradients = torch.autograd.grad(loss, list(self._trained), weight, materialize_grads=True)
+        weight = batch.weight if loss.shape[1:].numel() > 1 else torch.ones_like(loss)
+        gradients = torch.autograd.grad(loss, list(self._trained), weight, allow_unused=True)
+        if all(gradient is None for gradient in gradients):
+            raise TrunclabError(
+                f"the {self.name} does not depend on the network that its Update changes; make the "
+                "Update after the network is final"
+            )
         for slot, gradient in zip(self._trained.values(), gradients, strict=True):
-            slot.copy_(gradient)
+            slot.zero_() if gradient is None else slot.copy_(gradient)
 
         results = {self.name if key == "loss" else key: x.detach() for key, x in results.items()}
+        for name in self._sums.keys() - results.keys():
+            self._sums[name].fill(np.nan)  # not measured this time
         goes_on = torch.from_numpy(self._recent[:, None]) > 0
         for name, values in results.items():
             if name not in NOT_LOGGED:
                 values = values.reshape(len(values), -1).where(self._step.rows(), 0).cpu()
                 if name not in self._sums:  # in NumPy, or a tape would zero it at every replay
-                    self._sums[name] = np.zeros(values.shape, np.float32)
+                    self._sums[name] = np.full(values.shape, np.nan, np.float32)
                 sums = torch.from_numpy(self._sums[name])
                 sums.copy_(sums.where(goes_on, 0) + values)
 
@@ -122,7 +140,7 @@ class Update(Stored):
         for name in ("loss", *results):
             shape = getattr(results.get(name), "shape", ())
             is_tensor = isinstance(results.get(name), Tensor)
-            if not is_tensor or shape[:1] != self.counts.shape or (name == "loss" and shape[2:]):
+            if not is_tensor or shape[:1] != self._counts.shape or (name == "loss" and shape[2:]):
                 raise TrunclabError(
                     f"an objective's {name} must be a tensor [seeds, batch] or [seeds], and it has "
                     f"shape {list(shape)}; a sum or mean over the first axis mixes seeds"
@@ -165,6 +183,8 @@ def _gather_parameters(network: nn.Module, seeds: int) -> Tensor:
                 f"the parameter {name} has no axis of seeds, so it would mix seeds; use the "
                 "stacked layers in trunclab.parts, or seeds.parameter(...)"
             )
+        if parameter.dtype != torch.float32:
+            raise TrunclabError(f"the parameter {name} is {parameter.dtype}; use torch.float32")
     parameters = list(network.parameters())
     rows = parameters[0].new_zeros(seeds, sum(map(_padded_size, parameters)))
     for slot, parameter in zip(_slots(rows, parameters), parameters, strict=True):

@@ -8,7 +8,7 @@ import torch
 from trunclab.config import Config
 from trunclab.parts.features import Features
 from trunclab.parts.network import as_images
-from trunclab.run.trial import made_up_rows
+from trunclab.run.made_up import made_up_rows
 from trunclab.spaces import Spaces
 from trunclab.streams import Draws, Stream
 

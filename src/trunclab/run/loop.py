@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from torch import Tensor
+
 from trunclab.parts import Agent, Draws, Lanes, Metrics, Rollout
 from trunclab.parts.normalize import Normalizer
 from trunclab.run.player import Player
@@ -35,4 +37,7 @@ class Loop:
         setup = self.agent.setup
         setup.seeds.draws.seek(2 * setup.round + 1)
         self.normalizer.rescale_rewards()
-        return self.agent.learn(lanes) or {}
+        metrics = self.agent.learn(lanes) or {}
+        return {
+            k: v.detach().cpu().numpy() if isinstance(v, Tensor) else v for k, v in metrics.items()
+        }

@@ -20,8 +20,9 @@ from trunclab.parts import Agent, Seen, Setup
 from trunclab.presets import load_config
 from trunclab.results.files import DamagedFile, atomic, read_run
 from trunclab.run.format_1 import migrated
+from trunclab.run.made_up import made_up_rows
 from trunclab.run.masks import KnownMasks
-from trunclab.run.trial import made_up_rows
+from trunclab.run.surroundings import without_a_trace
 from trunclab.spaces import Spaces
 from trunclab.streams import Draws, Stream
 from trunclab.truncation import Mode
@@ -87,6 +88,15 @@ class PolicyWriter:
         self._answers = _answers(agent, seen)
         own = users_code(agent.config).keys() & NEEDED
         self._sources = {role: _source(setup.plugins[role]) for role in sorted(own)}
+        # A user's constant may happen to be as long as the stack. With one seed it still is.
+        self._constants: set[str] = set()
+        if own:
+            alone = replace(setup.config, seeds=(0,), device="cpu")
+            with without_a_trace(setup.code):
+                single = build(Setup(alone, setup.spaces, setup.plugins, setup.mode, trains=False))
+            self._constants = {
+                k for k, x in single.network.state_dict().items() if x.shape[:1] != (1,)
+            }
 
     def save(self, run_dir: Path, lane: int) -> None:
         setup = self._agent.setup
@@ -94,7 +104,7 @@ class PolicyWriter:
         def own(tensors: dict[str, Any]) -> dict[str, torch.Tensor]:
             whole = {name: torch.as_tensor(each).detach().cpu() for name, each in tensors.items()}
             return {
-                name: (x[lane : lane + 1] if x.shape[:1] == (len(setup.seeds),) else x).clone(
+                name: (x[lane : lane + 1] if x.ndim and name not in self._constants else x).clone(
                     memory_format=torch.contiguous_format
                 )
                 for name, x in whole.items()
@@ -176,6 +186,7 @@ def _read_model(run_dir: Path) -> dict[str, Any]:
 
 def _answers(agent: Agent, seen: Seen) -> dict[str, Array]:
     """Not discrete actions, as rounding tips a near tie, but the outputs that they come from."""
+    agent.setup.seeds.draws.seek(0)
     answers = {"values": np.array(agent.value(seen), np.float32)}
     actions = np.array(agent.act(seen, None), np.float32)
     if seen.spaces.is_continuous:

@@ -42,7 +42,9 @@ logger = logging.getLogger("trunclab")
 class Stack:
     """Its runs are all new, or all have checkpoints from one round."""
 
-    def __init__(self, setup: Setup, runs: Sequence[Run], control: Control) -> None:
+    def __init__(
+        self, setup: Setup, runs: Sequence[Run], control: Control, saves: bool = True
+    ) -> None:
         self.setup, self.config, self.runs, self.control = setup, setup.config, runs, control
         config, seeds = setup.config, np.repeat(setup.config.seeds, setup.config.train.envs)
         setup.heartbeat = control.abandon_if_overdue
@@ -63,7 +65,7 @@ class Stack:
         self._diverged = np.zeros(len(runs), bool)
         self._marks = np.zeros(len(runs), MARKS)
         self._random_returns: dict[str, Array] = {}
-        self._resumable = False
+        self._saves, self._resumable = saves, False
         self._last_flush = self._last_checkpoint = monotonic()
 
     def restore(self) -> None:
@@ -82,7 +84,7 @@ class Stack:
         self._resumable = self.done > 0
 
     def play_round(self) -> None:
-        """Collect and learn; then log, evaluate and save, each when it is due."""
+        """Collect and learn; then log and evaluate, each when it is due."""
         self._resumable = False  # a round abandoned halfway leaves the earlier checkpoint standing
         active, rounds = self.healthy.copy(), self.config.train.rounds
         self.loop.collect(self.done, active)
@@ -105,12 +107,13 @@ class Stack:
         self._resumable = True
         self.evaluate_if_due()
 
+    def save_if_due(self) -> None:
         now = monotonic()
         if now > self._last_flush + FLUSH_SECONDS:
             self.log.flush()
             self._last_flush = now
-        is_due = now > self._last_checkpoint + self.config.checkpoint.seconds and self.done < rounds
-        if is_due or self.control.save_requested:
+        is_due = now > self._last_checkpoint + self.config.checkpoint.seconds
+        if (is_due and self.done < self.config.train.rounds) or self.control.save_requested:
             self.save_checkpoints()
             self.control.saved()
 
@@ -143,15 +146,15 @@ class Stack:
         self._marks["evaluated"] = self.done
 
     def save_checkpoints(self) -> None:
-        changed = self._variables.changed() if self._resumable else {}
+        is_possible = self._saves and self._resumable
+        changed = self._variables.changed() if is_possible else {}
         if unstorable := self._variables.unstorable(changed):
             logger.warning(
                 "%s holds more than numbers and arrays, so no checkpoint is saved, and an "
                 "interrupted run starts again.", unstorable[0],
             )  # fmt: skip
-            self._last_checkpoint = math.inf
-            return
-        for lane in np.flatnonzero(self.healthy & self._resumable).tolist():
+            self._saves = is_possible = False
+        for lane in np.flatnonzero(self.healthy & is_possible).tolist():
             states = {name: part.state(lane) for name, part in self._parts().items()}
             states["player"] = self.player.state(lane)
             states["variables"] = self._variables.state(changed, lane, len(self.runs))

@@ -11,11 +11,11 @@ import torch
 from trunclab.config import Config
 from trunclab.envs.isolation import seeded
 from trunclab.fast import eager
-from trunclab.run.variables import NUMBERS, Variables
+from trunclab.run.variables import Variables
 from trunclab.streams import Stream, bits, stream_keys
 
-# For each number in users' code that training changed: its place, and its value before and after.
-_left_behind: list[tuple[Any, Any, Any]] = []
+# The last stack's variables in users' code, their values before it, and how it left them.
+_left_behind: list[tuple[Variables, dict[str, Any], Variables]] = []
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def numerical_settings(config: Config) -> Iterator[None]:
             np.errstate(over="ignore", invalid="ignore"),  # divergence is reported by name
             torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
             torch.enable_grad(),
-            torch.random.fork_rng([0] if config.device == "cuda" else []),
+            torch.random.fork_rng(_gpus(config)),
             seeded(config.seeds[0]),
             eager.kernels(config.fast),
         ):
@@ -44,32 +44,55 @@ class GlobalGenerators:
     """Those of torch, NumPy and Python, which users' code may draw from."""
 
     def __init__(self, config: Config) -> None:
-        self._key, self._device = stream_keys(config.seeds[:1], Stream.GLOBALS)[0], config.device
+        self._key = stream_keys(config.seeds[:1], Stream.GLOBALS)[0]
+        self._gpus = _gpus(config)
 
     def seed(self, position: int) -> None:
         seed = int(bits(self._key, position)) >> 32
-        (torch if self._device == "cuda" else torch.default_generator).manual_seed(seed)
+        (torch if self._gpus else torch.default_generator).manual_seed(seed)
         np.random.seed(seed)
         random.seed(seed)
+        self._seeded = self._state()
 
-    def state(self) -> Any:
-        cuda = torch.cuda.get_rng_state().tolist() if self._device == "cuda" else None
+    def were_used(self) -> bool:
+        """Since they were last seeded."""
+        return self._state() != self._seeded
+
+    def _state(self) -> Any:
+        states = [torch.get_rng_state(), *(torch.cuda.get_rng_state() for _ in self._gpus)]
         numpy: Any = np.random.get_state()
-        return torch.get_rng_state().tolist(), cuda, numpy[1].tolist(), numpy[2], random.getstate()
+        return [each.numpy().tobytes() for each in states], numpy[1][0], numpy[2], random.getstate()
 
 
 @contextmanager
 def counting_afresh(code: dict[str, Any]) -> Iterator[None]:
-    """A counter in a user's module starts where it did for the first stack of this process."""
-    while _left_behind:
-        place, before, after = _left_behind.pop()
-        if place.value is after:  # or else the user has set it since
-            place.set(before)
+    """What a user's module keeps starts where it did for the first stack of this process."""
+    _undo_last_stack()
     variables = Variables(code)
-    first = {path: place.value for path, place in variables.places().items()}
+    copies = variables.copies()
     try:
         yield
     finally:
-        for path, place in variables.changed().items():
-            if path in first and (isinstance(first[path], NUMBERS) or first[path] is None):
-                _left_behind.append((place, first[path], place.value))
+        _left_behind.append((variables, copies, Variables(code)))
+
+
+def _undo_last_stack() -> None:
+    while _left_behind:
+        earlier, copies, afterwards = _left_behind.pop()
+        set_since = afterwards.changed()  # by the user, so it stays
+        earlier.undo(copies, {k: at for k, at in earlier.changed().items() if k not in set_since})
+
+
+def _gpus(config: Config) -> list[int]:
+    return [torch.cuda.current_device()] if config.device == "cuda" else []
+
+
+@contextmanager
+def without_a_trace(code: dict[str, Any]) -> Iterator[None]:
+    _undo_last_stack()
+    variables = Variables(code)
+    copies = variables.copies()
+    try:
+        yield
+    finally:
+        variables.undo(copies, variables.changed())

@@ -16,8 +16,13 @@ from trunclab.results.files import DamagedFile
 from trunclab.run import checkpoint
 from trunclab.run.protocols import Control, Run
 from trunclab.run.stack import Stack
-from trunclab.run.surroundings import GlobalGenerators, counting_afresh, numerical_settings
-from trunclab.run.trial import Verdict, judge, without_a_trace
+from trunclab.run.surroundings import (
+    GlobalGenerators,
+    counting_afresh,
+    numerical_settings,
+    without_a_trace,
+)
+from trunclab.run.trial import ONE_AT_A_TIME, Verdict, judge
 from trunclab.spaces import Spaces
 
 logger = logging.getLogger("trunclab")
@@ -59,22 +64,26 @@ def train_runs(config: Config, spaces: Spaces, runs: Sequence[Run], control: Con
     for run in runs:
         stacks[_saved_round(run), run.seed if verdict.one_at_a_time else None].append(run)
     control.fraction_done = 0.0
-    for own in stacks.values():
+    pending = list(stacks.values())
+    while pending and not control.stopping:
+        own, before = pending.pop(0), control.fraction_done
         stacked = replace(config, seeds=tuple(run.seed for run in own))
-        if not control.stopping:
-            _train_stack(stacked, spaces, plugins, verdict, own, control, len(own) / len(runs))
+        if not _train_stack(stacked, spaces, plugins, verdict, own, control, len(own) / len(runs)):
+            _say_once(f"{config.algo.name} drew from a global generator, {ONE_AT_A_TIME}")
+            pending, control.fraction_done = [*([run] for run in own), *pending], before
 
 
 def _train_stack(
     config: Config, spaces: Spaces, plugins: Plugins, verdict: Verdict, runs: Sequence[Run],
     control: Control, share: float,
-) -> None:  # fmt: skip
+) -> bool:  # fmt: skip
+    """False, with nothing stored, if its seeds turn out to share a generator."""
     setup = Setup(config, spaces, plugins, config.mode)
     setup.acts_fast, setup.learns_fast = verdict.acts_fast, verdict.learns_fast
     generators, rounds = GlobalGenerators(config), config.train.rounds
     with numerical_settings(config), counting_afresh(setup.code):
         generators.seed(-1)
-        stack = Stack(setup, runs, control)
+        stack = Stack(setup, runs, control, saves=verdict.repeats)
         with closing(stack.player.envs):
             with suppress(Abandoned):
                 stack.restore()
@@ -83,8 +92,12 @@ def _train_stack(
                     if not verdict.is_ours:
                         generators.seed(stack.done)
                     stack.play_round()
+                    if not verdict.is_ours and len(runs) > 1 and generators.were_used():
+                        return False
+                    stack.save_if_due()
                     control.fraction_done += share / (rounds - stack.first_round)
             stack.store()
+    return True
 
 
 def _saved_round(run: Run) -> int:

@@ -20,7 +20,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trunclab.parts.setup import State
+from trunclab.parts import Forward
+from trunclab.parts.setup import State, Stored
 
 NUMBERS = (bool, int, float, np.number, np.bool_)
 ARRAYS = (Tensor, np.ndarray)
@@ -51,7 +52,8 @@ class Variables:
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self._roots = roots
-        modules = (getattr(root, "__module__", None) or "" for root in roots.values())
+        codes = (getattr(root, "func", root) for root in roots.values())  # inside any partial
+        modules = ["__main__", *(getattr(code, "__module__", None) or "" for code in codes)]
         self._packages = {module.partition(".")[0] for module in modules} - {"trunclab", "torch"}
         places = self.places().items()
         self._first = {path: (at.value, self._digest(at.value)) for path, at in places}
@@ -153,6 +155,10 @@ class Variables:
             return [(key, Place(value, key)) for key in named if len(keys) <= LONGEST_WALKED]
         if isinstance(value, partial):
             return [(name, Place(value, name)) for name in ("func", "args", "keywords")]
+        if isinstance(value, Stored | Forward):  # with any number that an edit keeps in it
+            numbers = (name for name, each in vars(value).items() if isinstance(each, NUMBERS))
+            self._namespaces[path] = own = vars(value)
+            return [(name, Place(own, name)) for name in (*value.holds, *numbers)]
         if inspect.ismethod(value):
             return [(name, Place(value, name)) for name in ("__self__", "__func__")]
         if isinstance(value, ModuleType) or not (isinstance(value, nn.Module) or self._owns(value)):
@@ -163,12 +169,14 @@ class Variables:
         own = self._namespaces[path] = getattr(value, "__dict__", {})
         skipped = _MODULE_PLUMBING if isinstance(value, nn.Module) else ()
         attributes = [(name, Place(own, name)) for name in own if name not in skipped]
+        slots = (name for name in getattr(value, "__slots__", ()) if hasattr(value, name))
+        attributes += [(name, Place(value, name)) for name in slots]
         if isinstance(value, FunctionType):
             return [*attributes, *self._reached_by(value)]
         return [*attributes, ("__class__", Place(value, "__class__"))]
 
     def _reached_by(self, function: FunctionType) -> Iterator[tuple[str, Place]]:
-        yield "__defaults__", Place(function, "__defaults__")
+        yield from ((name, Place(function, name)) for name in ("__defaults__", "__kwdefaults__"))
         cells: Iterable[CellType] = function.__closure__ or ()
         for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             with suppress(ValueError):  # an empty cell

@@ -77,7 +77,7 @@ def stack_size(cell: Cell, workers: int) -> int:
 
 def _seeds_that_fit(cell: Cell, workers: int) -> int:
     share = _free_bytes(cell.config.device) // workers - PROCESS_BYTES
-    return share // cell.bytes_per_seed
+    return share // max(cell.bytes_per_seed, 1)
 
 
 def _free_bytes(device: str) -> int:

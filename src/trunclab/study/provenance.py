@@ -18,6 +18,7 @@ import psutil
 import trunclab
 from trunclab.config import Config
 from trunclab.errors import TrunclabError, explain
+from trunclab.fast import trust
 from trunclab.imports import IMPORTED_AT
 from trunclab.study import reach
 
@@ -60,6 +61,9 @@ def fingerprints(config: Config, task_modules: Iterable[str]) -> Fingerprints:
             )
     roots = _roots(outlines) | set(task_modules)
     found = {"trunclab": _of_files(_training_files())}
+    if patches := {name: reach.Outline(code) for name, code in trust.replaced().items()}:
+        found["trunclab"] += _digest(str({k: v.text for k, v in patches.items()}).encode())
+        roots |= {module for each in patches.values() for module in each.modules}
     found |= {name: _of_files([file]) for name, file in reach.local_modules(roots).items()}
     for name in sorted(roots):
         file, package = reach.file_of(name), name.partition(".")[0]
