@@ -77,3 +77,16 @@ def test_old_runs_have_later_settings_at_their_defaults(old):
     runs = trunclab.load_study(old).runs
     for key, default in {"train.envs": 1, "algo.agent": "dqn", "fast": True}.items():
         assert list(runs[key]) == [default] * 5
+
+
+def test_the_stored_study_of_format_2_opens_whole():
+    """Never regenerate this fixture: it stands for what users already have."""
+    stored = TESTS / "data" / "format_2"
+    runs, episodes = trunclab.load_study(stored)
+    assert list(runs.status) == ["done"] * 3
+    assert episodes.groupby("algo").size().to_dict() == {"dqn": 60, "ppo": 60, "sac": 6}
+    assert {"kl", "temperature"} <= set(trunclab.load_table(stored, "training"))
+    assert [trunclab.load_config(path).cell for path in runs.path] == list(runs.cell)
+    dqn, ppo, sac = map(trunclab.load_policy, runs.path)
+    assert [dqn.value(0), ppo.value(0)] == pytest.approx([2, 2], abs=1e-3)
+    assert [sac.value([1, 0, 0.5]), *sac.act([1, 0, 0.5])] == pytest.approx([-0.396, 0.921], 1e-3)
