@@ -319,7 +319,12 @@ def test_the_manuals_recipes_learn_their_closed_forms(tmp_path, monkeypatch, nam
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     quick = "seeds=1 train.rounds=250 train.target_every=10 train.batch_size=256 eval.every=null"
-    words = [*shlex.split(command)[:-1], *quick.split(), "hydra.launcher.n_jobs=1", "out=study"]
+    words = [
+        *shlex.split(command.replace("two_goals", "endless"))[:-1],
+        *quick.split(),
+        "hydra.launcher.n_jobs=1",
+        "out=study",
+    ]
     monkeypatch.setattr(sys, "argv", words + ["+algo.kwargs.alpha=0.5"] * (name == "munchausen"))
     with pytest.raises(SystemExit) as stop:
         main()

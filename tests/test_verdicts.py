@@ -223,6 +223,15 @@ def test_a_swept_number_is_in_numeric_order_and_has_a_column(tmp_path):
         trunclab.report(tmp_path, compare="train.rl")
 
 
+@pytest.mark.parametrize("key", ["algo.network", "algo.objective", "algo.agent", "train.loss"])
+def test_a_users_variant_is_compared_with_the_algorithm_that_it_varies(tmp_path, key):
+    store(tmp_path, ON, noisy(10))
+    store(tmp_path, f"{ON} {key}=mine:Variant", noisy(10) + 4)
+    row = judged(tmp_path, compare=key)[0].loc["area_under_curve"]
+    assert abs(row.difference) == pytest.approx(4)
+    assert "variant" in f"{row.a} {row.b}".lower()
+
+
 def test_modes_are_never_compared_across_settings(tmp_path):
     store(tmp_path, f"{ON} train.lr=0.1", noisy(3))
     store(tmp_path, f"{OFF} train.lr=0.2", noisy(3))

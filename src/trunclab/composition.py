@@ -197,6 +197,8 @@ def summary(error: BaseException) -> str:
         if ".kwargs." in match[1]:
             return f"{match[1]} is a new key, so write +{match[1]}"
         return f"{match[1]} is not a setting; --help lists them all"
+    if "is not a supported primitive type" in text:
+        return f'{text.splitlines()[0]}; name your code as text, such as "__main__:Net"'
     if error.__cause__ is not None:
         text = f"{text}: {str(error.__cause__).splitlines()[0]}"
     return " ".join(line for line in text.splitlines()[:3] if not line.startswith("    "))

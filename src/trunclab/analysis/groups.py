@@ -15,7 +15,7 @@ ALGORITHMS = {
     **{"dqn": "DQN", "ddqn": "Double DQN", "dueling": "Dueling DQN", "d3qn": "D3QN"},
     **{"tabular": "Tabular Q", "ppo": "PPO", "sac": "SAC"},
 }
-ALIASES = {"truncation": MODE, "algo.name": "algo"}
+ALIASES = {"truncation": MODE, "algo.name": "algo", "algo.agent": "algo"}
 KNOWN = [*MODES, *ALGORITHMS]
 MOST_ARMS_PAIRED_ALL_WAYS = 5
 
@@ -82,6 +82,11 @@ def resolve(key: str | None, cells: list[Cell]) -> str:
 
 def mark_swept(cells: list[Cell], compared: str) -> None:
     """Fill in each cell's `swept`, and sort the cells by it."""
+    for cell in cells if compared in ("algo.network", "algo.objective") else ():
+        # An algorithm's usual name includes its plug-ins, and would keep the arms apart.
+        plugin = cell.keys.get(compared, "").rpartition(":")[2].lower()
+        first, *parts = cell.keys["algo"].split("+")
+        cell.keys["algo"] = "+".join([first, *(part for part in parts if part != plugin)])
     swept = _swept(cells, compared)
     if twins := _twins(cells, swept):
         raise TrunclabError(f"{twins[0]} and {twins[1]} have the same settings; keep one")
