@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from trunclab.run.masks import KnownMasks
 from trunclab.run.pay import Payer
 from trunclab.run.player import Player
 from trunclab.streams import Draws, Stream
-from trunclab.truncation import MODES
+from trunclab.truncation import MODES, is_timeout
 
 Array = NDArray[Any]
 Tell = Callable[[int, str], None]  # something about a lane
@@ -59,7 +60,7 @@ class Evaluator:
         for limit in set(limits.values()):
             draws = Draws(self.config.seeds, Stream.EVALUATION_ACTIONS)
             faults: dict[int, str] = {}
-            act: Act = lambda seen, draws=draws: at_random(seen, draws)  # type: ignore[misc]  # noqa: E731
+            act = partial(at_random, draws=draws)
             scores[limit] = self._returns(act, lanes, episodes, limit, faults)[0]
             scores[limit][list(faults)] = np.nan
         return {name: scores[limit] for name, limit in limits.items()}
@@ -93,7 +94,8 @@ class Evaluator:
 
         # An environment need not work past its own limit, so this costs only the measurement.
         whys = {lane: f"past the time limit {why}" for lane, why in faults.items()}
-        is_cut = steps["truncated"] & ~steps["terminated"] & (steps["t"] + 1 < valued + horizon)
+        is_cut = is_timeout(steps["terminated"], steps["truncated"])
+        is_cut &= steps["t"] + 1 < valued + horizon
         for lane in steps["lane"][is_cut & (not has_deadline)].tolist():
             whys.setdefault(lane, "an episode was cut off while its future still counted")
         for lane, why in whys.items():

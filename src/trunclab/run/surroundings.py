@@ -76,6 +76,15 @@ def counting_afresh(code: dict[str, Any]) -> Iterator[None]:
         _left_behind.append((variables, copies, Variables(code)))
 
 
+@contextmanager
+def without_a_trace(code: dict[str, Any]) -> Iterator[None]:
+    try:
+        with counting_afresh(code):
+            yield
+    finally:
+        _undo_last_stack()
+
+
 def _undo_last_stack() -> None:
     while _left_behind:
         earlier, copies, afterwards = _left_behind.pop()
@@ -85,14 +94,3 @@ def _undo_last_stack() -> None:
 
 def _gpus(config: Config) -> list[int]:
     return [torch.cuda.current_device()] if config.device == "cuda" else []
-
-
-@contextmanager
-def without_a_trace(code: dict[str, Any]) -> Iterator[None]:
-    _undo_last_stack()
-    variables = Variables(code)
-    copies = variables.copies()
-    try:
-        yield
-    finally:
-        variables.undo(copies, variables.changed())

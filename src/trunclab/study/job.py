@@ -71,8 +71,7 @@ def _run(job: Job, out: Path, control: Control) -> None:
 
 
 def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
-    # Imported here: torch takes seconds, which a command that trains nothing should not pay.
-    from trunclab.run.train import train_runs
+    from trunclab.run.train import train_runs  # late, as it imports torch
 
     try:
         for run in runs:
