@@ -250,6 +250,14 @@ class CountsActs(DQN):
         return (super().act(seen, draws) + self.acts) % 2
 
 
+class CountsQuietly(CountsActs):
+    """Its count would show only long after the trial."""
+
+    def act(self, seen, draws):
+        self.acts += 1
+        return DQN.act(self, seen, draws if self.acts.max() < 1000 else None)
+
+
 class Patient(DQN):
     waited = 0
 

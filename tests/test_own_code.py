@@ -86,6 +86,7 @@ def test_our_own_code_passes_the_trial(overrides, spaces):
             True,
             "other seeds' episodes",
         ),
+        ("algo.agent=own_code:CountsQuietly train.collect=episode", False, True, "episodes are"),
         ("algo.agent=own_code:Patient", False, True, "could not be checked"),
         ("train.loss=own_code:own_generator", False, True, "draws from a generator"),
     ],

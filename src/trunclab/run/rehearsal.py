@@ -17,7 +17,7 @@ from trunclab.run.loop import Loop
 from trunclab.run.made_up import MadeUp
 from trunclab.run.player import Player
 from trunclab.run.surroundings import GlobalGenerators, numerical_settings, without_a_trace
-from trunclab.run.variables import Variables
+from trunclab.run.variables import Variables, has_rows
 from trunclab.spaces import Spaces
 from trunclab.streams import Stream
 
@@ -79,7 +79,11 @@ def rehearse(
             seen, moved = Seen(spaces, player.seen.rows, player.seen.t), _weights(agent) - first
             setup.seeds.draws.seek(0)
             watched += [agent.value(seen)[WATCHED], moved]
-        is_drawn = (isinstance(at.value, GENERATORS) for at in variables.changed().values())
+        changed = [at.value for at in variables.changed().values()]
+        if train.warmup:  # out of step, a seed's own counter may show in nothing else until later
+            kept = (x for x in changed if has_rows(x, len(every)))
+            watched += [x[WATCHED].tolist() for x in kept if not isinstance(x, torch.nn.Parameter)]
+        is_drawn = (isinstance(value, GENERATORS) for value in changed)
         shares_draws = generators.were_used() or any(is_drawn)
         _require_all_used(setup)
         return Outcome(

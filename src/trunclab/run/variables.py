@@ -81,7 +81,7 @@ class Variables:
         return [
             path
             for path, at in self.changed().items()
-            if not (_has_rows(at.value, seeds) and at.value is self._first.get(path, [None])[0])
+            if not (has_rows(at.value, seeds) and at.value is self._first.get(path, [None])[0])
         ]
 
     def unstorable(self, changed: dict[str, Place]) -> list[str]:
@@ -99,7 +99,7 @@ class Variables:
             value = place.value
             kind = "tensor" if isinstance(value, Tensor) else "numpy"
             kind = "python" if type(value) in (bool, int, float) else kind
-            share = "row" if _has_rows(value, seeds) else "all"
+            share = "row" if has_rows(value, seeds) else "all"
             value = value[lane] if share == "row" else value
             array = value.detach().cpu().numpy() if kind == "tensor" else np.asarray(value)
             state[f"{kind} {share} {path}"] = array
@@ -226,7 +226,7 @@ def _is_class_state(name: str, value: Any) -> bool:
     return isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
 
 
-def _has_rows(value: Any, seeds: int) -> bool:
+def has_rows(value: Any, seeds: int) -> bool:
     return isinstance(value, ARRAYS) and value.shape[:1] == (seeds,)
 
 
