@@ -16,6 +16,8 @@ defaults:
 seeds: 20 # a count, a list, or auto: add seeds until every claim is settled
 max_seeds: 300 # where seeds=auto gives up
 compare: null # the swept key whose values are tested against each other; truncation_mode at first
+claims: null # those to settle, of [stability, speed, performance]; all three at first
+margin: null # the smallest difference in return that matters; 2.5% of the task's scale at first
 seed: null # exactly this one seed
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 device: cpu

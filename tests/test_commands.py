@@ -110,18 +110,22 @@ def test_without_a_sweeper_it_is_a_study_all_the_same(cli):
 
 
 def test_seeds_are_added_where_they_are_wanted_until_none_are(cli, monkeypatch):
-    def wanted_seeds(out, cells, max_seeds, compare):
-        asked.append((len(list(out.glob("*/seed_*/model.pt"))), max_seeds, compare))
+    def wanted_seeds(out, cells, max_seeds):
+        asked.append(
+            (len(list(out.glob("*/seed_*/model.pt"))), max_seeds, read_study(out)["compare"])
+        )
         return {cells[0]: 10, cells[1]: min(10 + len(asked), 12)}
 
     asked = []
     monkeypatch.setattr(analysis, "wanted_seeds", wanted_seeds, raising=False)
     words = ["algo=dqn,ddqn", "hydra.launcher.n_jobs=1", "train.rounds=2", "out=a b"]
-    assert cli("seeds=auto", "max_seeds=40", "compare=algo", *words)[0] == 0
+    assert cli("seeds=auto", "max_seeds=40", "compare=algo", "claims=Speed", *words)[0] == 0
     assert asked == [(20, 40, "algo"), (21, 40, "algo"), (22, 40, "algo")]
-    assert cli("seeds=3", *words)[0] == 0
-    command = ["python", "train.py", *QUICK, *words]
-    assert read_study(Path("a b")) == {"compare": "algo", "command": shlex.join(command)}
+    assert cli("seeds=3", "margin=4", *words)[0] == 0
+    command = shlex.join(["python", "train.py", *QUICK, "margin=4", *words])
+    question = {"compare": "algo", "claims": ["speed"], "margin": 4}
+    assert read_study(Path("a b")) == question | {"command": command}
+    assert "claims=sped: must be stability" in cli("claims=sped", *words)[1]
     assert "compare=algoo: must be a setting" in cli("compare=algoo", *words)[1]
 
 

@@ -7,6 +7,7 @@ from made_up import EPISODES, noisy, store
 
 import trunclab
 from trunclab.analysis import report, wanted_seeds
+from trunclab.results.files import write_study
 
 ON, OFF = "truncation=on", "truncation=off"
 
@@ -203,6 +204,24 @@ def test_auto_stops_at_ten_on_findings_and_finishes_a_round_before_it_judges(tmp
         status=np.array(["done"] * 9 + ["queued"]),
     )
     assert wanted_seeds(tmp_path, [on, off], 300) == {on: 20, off: 20}
+
+
+def test_auto_and_the_report_settle_the_claims_that_were_asked_at_the_margin_given(tmp_path):
+    def wanted(**question):
+        write_study(tmp_path, question)
+        return wanted_seeds(tmp_path, [on, off], 300)[on], "Not settled" in judged(tmp_path)[1]
+
+    # The greedy returns differ by 5 either way, and the training returns are mere noise.
+    limits = "env.time_limit=50 eval.time_limit=200"
+    on = store(tmp_path, f"{ON} {limits}", noisy(20, 100, 50), greedy=np.full(20, 100))
+    off = store(
+        tmp_path, f"{OFF} {limits}", noisy(20, 100, 50, seed=1), greedy=np.tile([95, 105], 10)
+    )
+    assert wanted(margin=20) == wanted(claims=["performance"]) == (30, True)
+    assert wanted(margin=20, claims=["performance"]) == (20, False)
+    margins = judged(tmp_path)[0].margin
+    assert margins["eval_return"] == pytest.approx(20)
+    assert margins["final_return"] < 5  # of episodes a quarter as long
 
 
 def test_a_swept_number_is_in_numeric_order_and_has_a_column(tmp_path):

@@ -23,12 +23,13 @@ from trunclab.truncation import MODES, SWITCH, Mode, find_mode
 MAX_SEEDS = 10_000
 FIRST_SEEDS = 10  # with which seeds=auto begins
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
-# These say which runs to make and how. They change no result, so they are no part of a cell.
+QUESTION = ("compare", "claims", "margin")  # what a whole study asks; its folder remembers them
+# These say which runs to make and how. They change no run, so they are no part of a cell.
 LOGISTICS = (
     "seeds",
     "auto_seeds",
     "max_seeds",
-    "compare",
+    *QUESTION,
     "seeds_per_job",
     "checkpoint",
     "hang_seconds",
@@ -63,6 +64,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32), Number]
 Fraction = Annotated[float, Field(ge=0, le=1), Number]
 Positive = Annotated[float, Field(gt=0), Number]
 Weight = Annotated[float, Field(ge=0), Number]
+Claim = Literal["stability", "speed", "performance"]
 # One of our own names, in any case, or a user's module:name.
 Name = Annotated[str, BeforeValidator(lambda v: v if ":" in str(v) else str(v).lower())]
 
@@ -251,6 +253,12 @@ class Config:
     auto_seeds: bool = False  # `seeds` are then only the first
     max_seeds: Annotated[int, Field(ge=2, le=MAX_SEEDS), Number] = 300
     compare: str | None = None
+    claims: Annotated[
+        Annotated[tuple[Annotated[Claim, AnyCase], ...], Field(min_length=1)] | None,
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        _valid_values("stability, speed, performance, or a list of them"),
+    ] = None
+    margin: Positive | None = None
     hang_seconds: Positive | None = 600
     fast: bool = True
     ppo: Ppo | None = None

@@ -1,8 +1,8 @@
 """Judge each pair of arms on each metric. All the tests of a report are one family."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from trunclab.analysis.cells import MODE, PILOT, RANDOM, Cell
 from trunclab.analysis.groups import Group, grouped, in_order, mark_swept, resolve
 from trunclab.analysis.metrics import METRICS, curve_edges, distance_from_median
 from trunclab.analysis.statistics import Array, Difference
+from trunclab.config import Claim
 from trunclab.truncation import MODES
 
-CLAIMS = ("stability", "speed", "performance")  # those that a study has to settle
+CLAIMS = get_args(Claim)  # those that a study has to settle, unless it names fewer
 SIDE_WEIGHT = 0.1  # of any test but a claim's main one, in sharing out the error rate
 SAME_EXPERIMENT = "same experiment: no episode timed out"
 ALL_DIVERGED = "no answer: every run diverged"
@@ -67,6 +68,7 @@ class Pair:
     group: Group
     a: str
     b: str
+    asked: Sequence[str] = CLAIMS
     rows: dict[str, Comparison] = field(default_factory=dict)  # by metric
 
     @property
@@ -79,7 +81,7 @@ class Pair:
 
     @property
     def claims(self) -> list[Comparison]:
-        return [row for claim, row in self.main.items() if claim in CLAIMS]
+        return [row for claim, row in self.main.items() if claim in self.asked]
 
 
 class Judged(NamedTuple):
@@ -97,11 +99,21 @@ class _Test(NamedTuple):
     otherwise: str | None  # the verdict if it finds no difference
 
 
-def judge(cells: list[Cell], key: str | None, scale: float | None = None) -> Judged:
+def judge_study(
+    cells: list[Cell], study: Mapping[str, Any], key: str | None = None, scale: float | None = None
+) -> Judged:
+    """On the question that its folder remembers, except for a `key` or `scale` given here."""
+    scale = scale or study.get("margin", 0) / METRICS["eval_return"].margin
+    return judge(cells, key or study.get("compare"), scale, study.get("claims", CLAIMS))
+
+
+def judge(
+    cells: list[Cell], key: str | None, scale: float | None = None, claims: Sequence[str] = CLAIMS
+) -> Judged:
     key = resolve(key, cells)
     mark_swept(cells, key)
     groups = grouped(cells, key)
-    pairs = rivals = [Pair(group, *arms) for group in groups for arms in group.pairs]
+    pairs = rivals = [Pair(group, *arms, claims) for group in groups for arms in group.pairs]
     tests = [test for pair in pairs for test in _tests(pair, scale)]
     if key != "algo" and cells:
         mode = min((cell.keys[MODE] for cell in cells), key=lambda name: in_order([name]))
@@ -171,7 +183,7 @@ def _tests(pair: Pair, scale: float | None) -> Iterator[_Test]:
         row.verdict = (not may_differ and untestable) or _incomparable(name, a, b) or ""
         if not row.verdict:
             row.margin = metric.margin * scales[metric.scale]
-            weight = 1.0 if row.is_main and row.claim in CLAIMS else SIDE_WEIGHT
+            weight = 1.0 if row.is_main and row.claim in pair.asked else SIDE_WEIGHT
             yield _Test(row, difference, weight, untestable)
 
 
@@ -282,7 +294,7 @@ def _scales(a: Cell, b: Cell, chosen: float | None) -> dict[str, float]:
 
     is_own = a.has_own_evaluation_limit and a.keys["eval.time_limit"] != a.keys["env.time_limit"]
     return {
-        "training": chosen or threshold or size("final_return"),
+        "training": (0 if is_own else chosen) or threshold or size("final_return"),
         "greedy": chosen or (0 if is_own else threshold) or size("eval_return"),
         "budget": min(a.budget, b.budget),
         "value": size("value_obtained"),

@@ -16,7 +16,7 @@ import pandas as pd
 
 from trunclab.analysis import caveats, external, findings, folder, glossary, tables
 from trunclab.analysis.cells import Cell, load_cells
-from trunclab.analysis.comparisons import Judged, judge
+from trunclab.analysis.comparisons import Judged, judge_study
 from trunclab.analysis.figures import STYLE, Sheet, return_figures
 from trunclab.analysis.groups import ALGORITHMS, Group, Names, sheets, titles
 from trunclab.analysis.statistics import mean_and_band
@@ -140,7 +140,7 @@ def _judged(out: Path, compare: str | None, scale: float | None) -> tuple[Judged
     """Also notes on the runs, and what would settle the study if it is not settled."""
     runs, cells = load_cells(out)
     study = read_study(out)
-    judged = judge(cells, compare or study.get("compare"), scale)
+    judged = judge_study(cells, study, compare, scale)
     notes = list(caveats.about_runs(runs, cells))
     if not findings.is_unsettled(judged):
         return judged, notes, ""

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from trunclab.analysis.cells import load_cells
-from trunclab.analysis.comparisons import Comparison, judge
+from trunclab.analysis.comparisons import Comparison, judge_study
+from trunclab.results.files import read_study
 
 STEP = 10  # seeds to start with, and the fewest to add
 FEWEST_TO_STOP_ON_EQUIVALENCE = 20
 
 
-def wanted_seeds(
-    out: Path, cells: Sequence[str], max_seeds: int, compare: str | None = None
-) -> dict[str, int]:
+def wanted_seeds(out: Path, cells: Sequence[str], max_seeds: int) -> dict[str, int]:
     """Each named cell should have seeds 0 to count - 1. Train them and ask again, until no count
     grows. The answer rests only on whole rounds, so an interrupted study takes the same path.
     """
@@ -27,7 +26,7 @@ def wanted_seeds(
         if name not in stored or not set(range(count)) <= set(stored[name].scores.index):
             return wanted
 
-    for pair in judge(list(stored.values()), compare).pairs:
+    for pair in judge_study(list(stored.values()), read_study(out)).pairs:
         names = [cell.name for cell in pair.cells]
         if needs := [_needed(row) for row in pair.claims if not is_settled(row)]:
             count = int(next_count(min(has[name] for name in names), max(needs)))

@@ -171,7 +171,7 @@ def write_study(out: Path, record: Mapping[str, Any]) -> None:
 
 
 def read_study(out: Path) -> dict[str, Any]:
-    """The `compare` key and the `command` that continues the study, where they are known."""
+    """What the study asks, and the `command` that continues it, where they are known."""
     path = out / STUDY_FILE
     try:
         record = json.loads(path.read_bytes()) if path.exists() else {}

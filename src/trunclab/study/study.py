@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
-from trunclab.config import Config
+from trunclab.config import QUESTION, Config
 from trunclab.errors import TrunclabError
 from trunclab.results import files
 from trunclab.study.cell import Cell, Run, checked_cells, holds_results, versions
@@ -73,12 +74,12 @@ class Study:
         """Train the cells' seeds, and under `seeds=auto` as many more as their claims need."""
         wanted = _pooled(cells)
         plan(wanted, self.launcher.cores)  # refuses what cannot fit, before anything is written
-        compare = _compared_key(cells)
+        question = _question(cells)
         if not self.has_begun:
             self._holds.enter_context(self._session.held())
         self._require_same_source(cells, trains=bool(self._unfinished(wanted)))
-        compare = compare or files.read_study(self.out).get("compare")
-        files.write_study(self.out, {"compare": compare, "command": self._command})
+        remembered = files.read_study(self.out)
+        files.write_study(self.out, remembered | question | {"command": self._command})
         self._run(wanted)
 
         growing = {cell.name: cell for cell in cells if cell.config.auto_seeds}
@@ -86,7 +87,7 @@ class Study:
             from trunclab.analysis import wanted_seeds
 
             most = max(cell.config.max_seeds for cell in growing.values())
-            counts = wanted_seeds(self.out, list(growing), most, compare)
+            counts = wanted_seeds(self.out, list(growing), most)
             wanted = [Job(growing[name], tuple(range(count))) for name, count in counts.items()]
             if self._unfinished(wanted):
                 self._require_same_source(cells, trains=True)
@@ -172,15 +173,23 @@ def _pooled(cells: Sequence[Cell]) -> list[Job]:
     return list(pooled.values())
 
 
-def _compared_key(cells: Sequence[Cell]) -> str | None:
-    key, *others = {cell.config.compare for cell in cells} or {None}
-    if others:
-        raise TrunclabError("compare must be the same for every cell of a study")
-    for cell in cells:
-        with suppress(KeyError, TypeError):
-            if key not in (None, "truncation"):
-                reduce(lambda values, part: values[part], str(key).split("."), cell.config.settings)
-            return key
-    if key is None:
-        return None
-    raise TrunclabError(f"compare={key}: must be a setting that you sweep, as algo or train.lr")
+def _question(cells: Sequence[Cell]) -> dict[str, Any]:
+    """The parts of it that this command gives."""
+    question = {}
+    for key in QUESTION:
+        value, *others = {getattr(cell.config, key) for cell in cells} or {None}
+        if others:
+            raise TrunclabError(f"{key} must be the same for every cell of a study")
+        if value is not None:
+            question[key] = value
+    key = question.get("compare", "truncation")
+    if key != "truncation" and not any(_has_setting(cell.config, key) for cell in cells):
+        raise TrunclabError(f"compare={key}: must be a setting that you sweep, as algo or train.lr")
+    return question
+
+
+def _has_setting(config: Config, key: str) -> bool:
+    with suppress(KeyError, TypeError):
+        reduce(lambda values, part: values[part], key.split("."), config.settings)
+        return True
+    return False
