@@ -7,10 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 from pathlib import Path
 
-from atlas_design import DESIGN, Study, studies
+import pandas as pd
+import yaml
+from atlas_design import DESIGN, TASKS, Study, studies
+from atlas_figures import map_figure, sweep_figure
+from atlas_rule import outcomes, summary
 from joblib import cpu_count
 
+from trunclab.analysis.tables import as_csv
+
 ROOT = Path(__file__).resolve().parents[2]
+HOME = ROOT / "outputs/atlas"
 
 
 def train(study: Study, out: Path) -> bool:
@@ -19,23 +26,79 @@ def train(study: Study, out: Path) -> bool:
     with (out / f"{study.name}.log").open("w") as log:
         command = [sys.executable, ROOT / "train.py", "-m", *words]
         status = subprocess.run(command, cwd=out, stdout=log, stderr=log).returncode
-    print(f"{study.name}: {f'stopped; see {log.name}' if status else 'done'}", flush=True)
-    return status == 0
+    # A seed that diverged makes the command fail, and is a result all the same.
+    is_whole = status in (0, 1) and _is_whole(out / study.name)
+    print(f"{study.name}: {'done' if is_whole else f'not finished; see {log.name}'}", flush=True)
+    return is_whole
+
+
+def _is_whole(folder: Path) -> bool:
+    cells = folder / "report/summary.csv"
+    return cells.exists() and not pd.read_csv(cells).missing.any()
+
+
+def comparisons(study: Study, out: Path) -> pd.DataFrame:
+    """The rows of its report, and what they are of."""
+    report = out / study.name / "report"
+    rows = pd.read_csv(report / "comparisons.csv")
+    cells = pd.read_csv(report / "summary.csv", index_col="truncation_mode")
+    settings = yaml.safe_load(
+        (report.parent / cells.cell.iloc[0] / "seed_0/config.yaml").read_text()
+    )
+    task = TASKS[study.task]
+    return rows.assign(
+        setting=study.change,
+        env=settings["env"]["id"],
+        time_limit=study.limit,
+        eval_time_limit=settings["eval"]["time_limit"],
+        **{key: settings["train"][key] for key in ("gamma", "buffer_size", "loss")},
+        timeout_fraction_a=rows.a.map(cells.timeout_fraction),
+        timeout_fraction_b=rows.b.map(cells.timeout_fraction),
+        span=study.span,
+        kind=task["kind"],
+        role=task["role"],
+        task=study.task,
+        study=study.name,
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/atlas", description=__doc__)
     parser.add_argument("names", nargs="*", help="only these studies, as in 'pendulum-sac-*'")
     parser.add_argument("--quick", action="store_true", help="only a few cheap ones")
-    parser.add_argument("--out", type=Path, default=ROOT / "outputs/atlas")
+    parser.add_argument("--list", action="store_true", help="print each study's own command")
+    parser.add_argument("--out", type=Path, default=HOME, help="in place of outputs/atlas")
     arguments = parser.parse_args()
+    out, every = arguments.out.absolute(), studies()
     patterns = arguments.names + DESIGN["quick"] * arguments.quick or ["*"]
-    chosen = [study for study in studies() if any(fnmatch(study.name, p) for p in patterns)]
-    arguments.out.mkdir(parents=True, exist_ok=True)
+    for pattern in patterns:
+        if not any(fnmatch(study.name, pattern) for study in every):
+            parser.error(f"no study is named {pattern}; --list shows them")
+    chosen = [study for study in every if any(fnmatch(study.name, p) for p in patterns)]
+    if arguments.list:
+        for study in chosen:
+            print(f"# {study.name}\npython train.py -m", *study.overrides)
+        return
+
+    out.mkdir(parents=True, exist_ok=True)
+    print(f"{len(chosen)} studies, each with a log and a report in {out}", flush=True)
     with ThreadPoolExecutor(cpu_count()) as pool:
-        if not all(list(pool.map(lambda study: train(study, arguments.out), chosen))):
-            sys.exit(1)
+        if not all(list(pool.map(lambda study: train(study, out), chosen))):
+            sys.exit("error: some studies are not finished; the same command continues them")
+
+    table = pd.concat([comparisons(study, out) for study in chosen], ignore_index=True)
+    greedy = outcomes(table)
+    # A slice must not replace the whole.
+    data, figures = (ROOT / "docs/data", ROOT / "docs/figures") if chosen == every else (out, out)
+    (data / "atlas.csv").write_text(as_csv(table))
+    map_figure(greedy).savefig(figures / "atlas.png", dpi=130)
+    if chosen == every:
+        sweep_figure(greedy).savefig(figures / "atlas-sweeps.png", dpi=130)
+    print(f"\n{summary(greedy)}\n\nTable:  {data / 'atlas.csv'}\nFigure: {figures / 'atlas.png'}")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The same command continues.")

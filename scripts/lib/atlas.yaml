@@ -75,9 +75,10 @@ sweeps:
     algo: ppo
     limit: 200
     vary: {env.time_limit: [25, 100], train.gamma: [0.9, 0.95, 0.98], train.loss: [huber]}
+  # The one choice that rests on a result of the map: at 200, SAC has no settled effect to vary.
   - task: pendulum
     algo: sac
-    limit: 200
+    limit: 50
     vary:
       {env.time_limit: [25, 100], train.gamma: [0.9, 0.95, 0.98], train.buffer_size: [1000, 3000],
        train.loss: [huber]}

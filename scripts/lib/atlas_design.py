@@ -24,15 +24,19 @@ class Study:
         return "-".join(filter(None, [self.task, self.algo, str(self.limit), self.change]))
 
     @property
+    def span(self) -> float:
+        random, trained = TASKS[self.task]["span"]
+        return trained - random
+
+    @property
     def overrides(self) -> list[str]:
         task = TASKS[self.task]
-        low, high = task["span"]
         return (
             f"{task['words']} algo={self.algo} {self.words} {self.change} "
             f"truncation_mode={','.join(DESIGN['modes'][self.modes])} "
             f"env.time_limit={self.limit} eval.time_limit={task['limits'][0]} eval.every=null "
             f"seeds=auto max_seeds={self.max_seeds} claims=performance "
-            f"margin={DESIGN['margin'] * (high - low):.6g}"
+            f"margin={DESIGN['margin'] * self.span:.6g}"
         ).split()
 
 
