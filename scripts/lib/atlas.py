@@ -23,18 +23,15 @@ HOME = ROOT / "outputs/atlas"
 def train(study: Study, out: Path) -> bool:
     """On one core, as a queue of studies keeps the cores busier than one study's rounds do."""
     words = [*study.overrides, "hydra.launcher.n_jobs=1", f"out='{study.name}'"]
+    cells = out / study.name / "report/summary.csv"
+    cells.unlink(missing_ok=True)
     with (out / f"{study.name}.log").open("w") as log:
         command = [sys.executable, ROOT / "train.py", "-m", *words]
-        status = subprocess.run(command, cwd=out, stdout=log, stderr=log).returncode
-    # A seed that diverged makes the command fail, and is a result all the same.
-    is_whole = status in (0, 1) and _is_whole(out / study.name)
+        subprocess.run(command, cwd=out, stdout=log, stderr=log)
+    # The exit status would not do: a seed that diverged fails the command, and is a result.
+    is_whole = cells.exists() and not pd.read_csv(cells).missing.any()
     print(f"{study.name}: {'done' if is_whole else f'not finished; see {log.name}'}", flush=True)
     return is_whole
-
-
-def _is_whole(folder: Path) -> bool:
-    cells = folder / "report/summary.csv"
-    return cells.exists() and not pd.read_csv(cells).missing.any()
 
 
 def comparisons(study: Study, out: Path) -> pd.DataFrame:
@@ -42,6 +39,8 @@ def comparisons(study: Study, out: Path) -> pd.DataFrame:
     report = out / study.name / "report"
     rows = pd.read_csv(report / "comparisons.csv")
     cells = pd.read_csv(report / "summary.csv", index_col="truncation_mode")
+    if sorted(cells.index) != sorted(DESIGN["modes"][study.modes]):
+        sys.exit(f"error: {report.parent} also holds runs of another design; use another --out")
     settings = yaml.safe_load(
         (report.parent / cells.cell.iloc[0] / "seed_0/config.yaml").read_text()
     )

@@ -25,6 +25,23 @@ def outcomes(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def is_at_risk(rows: pd.DataFrame) -> pd.Series:
+    """The rule, from what a user of that mode can see. It was formed on the `form` tasks alone."""
+    horizons = (rows.time_limit * (1 - rows.gamma)).round(6)
+    return rows.b.isin(["terminal", "leak"]) & (rows.timeout_fraction_b > 0.5) & (horizons < 10)
+
+
+def score(greedy: pd.DataFrame) -> pd.DataFrame:
+    """How many comparisons came to each outcome. Deadlines and clocks are not the rule's matter."""
+    rows = greedy[(greedy.kind != "deadline") & (greedy.b != "time_aware")]
+    says = is_at_risk(rows).map({True: "at risk", False: "safe"}).rename("the rule says")
+    counts = pd.crosstab([rows.role, says], rows.outcome)
+    return counts.reindex(columns=[*SETTLED, "open", "no answer"], fill_value=0)
+
+
 def summary(greedy: pd.DataFrame) -> str:
     settled = greedy.outcome.isin(SETTLED).sum()
-    return f"{settled} of {len(greedy)} comparisons on the greedy return are settled."
+    return (
+        f"{settled} of {len(greedy)} comparisons on the greedy return are settled.\n\n"
+        f"{score(greedy).to_string()}"
+    )
