@@ -135,6 +135,21 @@ def test_agents_at_chance_get_no_answer_and_no_more_seeds(tmp_path):
     assert judged(tmp_path)[0].verdict["final_return"].startswith("inconclusive")
 
 
+def test_a_mode_that_beats_another_has_learned_though_the_random_score_is_too_noisy(tmp_path):
+    luck = np.tile([0.2, 0.9], 5)
+    chance = {"random_return": luck, "random_training_return": luck}
+    store(tmp_path, ON, [0.3] * 10, **chance)
+    store(tmp_path, "truncation_mode=drop", [0.3] * 10, **chance)
+    assert set(judged(tmp_path)[0].verdict) == {"no answer: nothing was learned"}
+
+    store(tmp_path, "truncation_mode=time_aware", [0.6] * 10, **chance)
+    rows, text = judged(tmp_path)
+    verdicts = rows.loc["eval_return"].set_index("b").verdict
+    assert (verdicts["time_aware"], verdicts["drop"][:10]) == ("lower", "equivalent")
+    assert "Neither bootstrap nor drop clearly beats a random policy" in text
+    assert "Train for longer" not in text
+
+
 def test_values_are_judged_where_every_policy_has_the_same_return(tmp_path):
     for words, bias in ((ON, 0.0), (OFF, -6.4)):
         store(tmp_path, words, [5] * 10, bias=bias, random_return=5, random_training_return=5)

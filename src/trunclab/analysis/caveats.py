@@ -84,7 +84,9 @@ def _about_pair(pair: Pair, names: Names) -> Iterator[str]:
     reached = pd.concat([cell.scores.reached_threshold for cell in cells]).dropna()
     is_answered = all(row.verdict != NOTHING_LEARNED for row in pair.claims)
     is_solved = reached.any() or any((c.scores.eval_return >= c.threshold).any() for c in cells)
-    if len(reached) and is_answered and not is_solved:
+    if is_answered and all(beats_random(cell) is False for cell in cells):
+        yield f"Neither {names[pair.a]} nor {names[pair.b]}{where} clearly beats a random policy."
+    elif len(reached) and is_answered and not is_solved:
         yield (
             f"No run of {_name(pair.group, names)} reached the task's threshold of "
             f"{number(a.threshold)}, so this compares agents that have not solved the task."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -235,7 +236,18 @@ def _untestable(pair: Pair) -> str | None:
             return SAME_EXPERIMENT
     if all("updates" in cell.runs and not cell.runs.updates.gt(0).any() for cell in cells):
         return NO_UPDATES
-    return NOTHING_LEARNED if all(beats_random(cell) is False for cell in cells) else None
+    # Modes train alike, so one that learns shows that the others had their chance.
+    witnesses = list(pair.group.arms.values()) if pair.group.key == MODE else cells
+    has_learned = any(beats_random(cell) is not False for cell in witnesses) or any(
+        _beats(*two) for two in permutations(witnesses, 2)
+    )
+    return None if has_learned else NOTHING_LEARNED
+
+
+def _beats(a: Cell, b: Cell) -> bool:
+    """Greedy returns can show what a random policy's few episodes are too noisy to."""
+    gains = (a.scores.eval_return - b.scores.eval_return).dropna().to_numpy()
+    return a.game == b.game and len(gains) > 1 and statistics.is_clearly_positive(gains)
 
 
 def beats_random(cell: Cell) -> bool | None:
