@@ -259,13 +259,14 @@ def vector_q_learning(env_id, skip_resets):
 
 
 @pytest.mark.parametrize(("skip_resets", "mode"), [(True, "bootstrap"), (False, "leak")])
-def test_a_function_with_environments_in_subprocesses(scratch, skip_resets, mode):
+def test_a_function_with_environments_in_subprocesses(scratch, capsys, skip_resets, mode):
     train = type(vector_q_learning)(  # as if from a notebook, so that this module is not imported
         vector_q_learning.__code__, {"gym": gym, "np": np, "sys": sys}, argdefs=(skip_resets,)
     )
     result = trunclab.run_probe(train, env="table_env")
     assert parts(result) == (mode, "right", "right"), result
     assert not list(scratch.iterdir())
+    assert capsys.readouterr().err.endswith("\n")  # in a log, the answer needs a line of its own
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def run_probe(
                 disable=not progress,
                 mininterval=0.2 if sys.stderr.isatty() else 5,
                 miniters=1,
-                leave=False,
+                leave=not sys.stderr.isatty(),  # in a log, the answer must start a line of its own
             ) as bar,
         ):
             while True:
