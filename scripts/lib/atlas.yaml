@@ -2,7 +2,9 @@
 # other modes on the final greedy return at the registered limit, and adds seeds from 0 up until
 # each comparison is settled or it has `max_seeds`. Every study is reported.
 #
-# Budgets, spans and `max_seeds` come from runs of `bootstrap` alone, on seeds from 100 up.
+# Budgets and spans come from runs of `bootstrap` alone, on seeds from 100 up, as all tuning does. So
+# `max_seeds` is 100 on the cheap tasks, and what can be afforded on the rest. The tests hold at every
+# number of seeds, so it may be raised at any time.
 
 margin: 0.05 # of a task's span: the smallest difference that matters
 
@@ -51,19 +53,19 @@ tasks:
 # Each is two studies, one at either limit.
 map:
   - {task: pendulum, algo: ppo, modes: all, max_seeds: 100}
-  - {task: pendulum, algo: sac, modes: all, max_seeds: 60}
+  - {task: pendulum, algo: sac, modes: all, max_seeds: 100}
   - {task: cartpole, algo: dqn, modes: two, max_seeds: 100}
-  - {task: cartpole, algo: ppo, modes: all, max_seeds: 60}
-  - {task: acrobot, algo: dqn, modes: all, max_seeds: 40}
-  - {task: acrobot, algo: ppo, modes: all, max_seeds: 60}
+  - {task: cartpole, algo: ppo, modes: all, max_seeds: 100}
+  - {task: acrobot, algo: dqn, modes: all, max_seeds: 100}
+  - {task: acrobot, algo: ppo, modes: all, max_seeds: 100}
   - {task: maze, algo: tabular, modes: two, max_seeds: 20}
-  - {task: queue, algo: dqn, modes: all, max_seeds: 60}
-  - {task: queue, algo: ppo, modes: all, max_seeds: 60, words: train.rounds=40}
+  - {task: queue, algo: dqn, modes: all, max_seeds: 100}
+  - {task: queue, algo: ppo, modes: all, max_seeds: 100, words: train.rounds=40}
   - {task: hopper, algo: ppo, modes: two, max_seeds: 10, words: train.rounds=150}
   - {task: halfcheetah, algo: ppo, modes: two, max_seeds: 20, words: train.rounds=120}
   - {task: lunarlander, algo: ppo, modes: two, max_seeds: 10, words: train.rounds=200}
-  - {task: mountaincar, algo: dqn, modes: two, max_seeds: 40}
-  - {task: mountaincar, algo: ppo, modes: all, max_seeds: 50}
+  - {task: mountaincar, algo: dqn, modes: two, max_seeds: 100}
+  - {task: mountaincar, algo: ppo, modes: all, max_seeds: 100}
   - {task: reacher, algo: ppo, modes: two, max_seeds: 20, words: train.rounds=50}
   - {task: reacher, algo: sac, modes: two, max_seeds: 20, words: train.rounds=10000}
   - {task: invertedpendulum, algo: ppo, modes: two, max_seeds: 20, words: train.rounds=40}
@@ -90,4 +92,4 @@ sweeps:
   - {task: acrobot, algo: dqn, limit: 125, vary: {train.buffer_size: [5000], train.loss: [huber]}}
   - {task: maze, algo: tabular, limit: 200, vary: {train.buffer_size: [100]}}
 
-quick: [pendulum-ppo-50, cartpole-ppo-125, acrobot-ppo-125]
+quick: [cartpole-dqn-500, queue-dqn-15, reacher-ppo-50, reacher-sac-50]

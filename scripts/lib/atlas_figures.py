@@ -60,7 +60,7 @@ def map_figure(greedy: pd.DataFrame) -> Figure:
                         axes, 2.25 * [*TARGETS].index(row.b) + limits.index(row.time_limit), y, row
                     )
         y += 1.1
-    axes.text(-0.65, 0.1, "limits", ha="right", va="center", color="0.35")
+    axes.text(-0.65, 0.1, "trained at", ha="right", va="center", color="0.35")
     for (index, mode), short in product(enumerate(TARGETS), (0, 1)):
         x = 2.25 * index
         axes.text(x + short, 0.1, ("full", "short")[short], ha="center", va="center", color="0.35")
@@ -79,7 +79,7 @@ def map_figure(greedy: pd.DataFrame) -> Figure:
         "better": Patch(facecolor=_colour(-50)),
         f"the same, within {MARGIN:g}%": Patch(facecolor=EQUAL),
         "? not settled": Patch(facecolor="white", edgecolor=OPEN),
-        "n/a neither beats random": Patch(visible=False),
+        "blank: not run": Patch(visible=False),
         "* held out from the rule": Patch(visible=False),
     }
     figure.legend(key.values(), key, loc="outside lower center", ncols=6, columnspacing=1)
@@ -107,7 +107,7 @@ def _colour(cost: float) -> tuple:
 @matplotlib.rc_context(STYLE)
 def sweep_figure(greedy: pd.DataFrame) -> Figure:
     """What `terminal` costs as one setting moves away from the map's."""
-    figure = Figure(figsize=(9.6, 3.3), layout="constrained")
+    figure = Figure(figsize=(9.6, 3.6), layout="constrained")
     panels = dict(
         zip(SWEPT, figure.subplots(1, 4, sharey=True, width_ratios=(4, 4, 4, 3)), strict=True)
     )
@@ -123,6 +123,7 @@ def sweep_figure(greedy: pd.DataFrame) -> Figure:
             if column in ("gamma", "loss"):
                 x = 1 / (1 - x) if column == "gamma" else (x == "huber") + 0.05 * (index - 2)
             name = f"{TASKS[sweep['task']]['title']}, {ALGORITHMS[sweep['algo']]}"
+            name += f" (limit {sweep['limit']})"
             key[name] = panels[column].errorbar(
                 x,
                 line.cost,
@@ -135,7 +136,7 @@ def sweep_figure(greedy: pd.DataFrame) -> Figure:
     ticks = {
         "time_limit": {n: str(n) for n in (25, 50, 100, 200, 500)},
         "gamma": {1 / (1 - gamma): str(gamma) for gamma in (0.9, 0.95, 0.98, 0.99)},
-        "buffer_size": {100: "100", 10**4: "10,000", 10**6: "1,000,000"},
+        "buffer_size": {100: "10²", 10**4: "10⁴", 10**6: "10⁶"},
         "loss": {0: "squared", 1: "Huber"},
     }
     for column, axes in panels.items():
@@ -144,5 +145,5 @@ def sweep_figure(greedy: pd.DataFrame) -> Figure:
         axes.set_xticks(list(ticks[column]), ticks[column].values())
         axes.minorticks_off()
     panels["time_limit"].set_ylabel("cost of terminal, in % of the span")
-    figure.legend(key.values(), key, loc="outside upper center", ncols=6, columnspacing=1)
+    figure.legend(key.values(), key, loc="outside upper center", ncols=3)
     return figure
