@@ -39,7 +39,7 @@ EQUAL, OPEN = "#E4E4E4", "#9A9A9A"
 @matplotlib.rc_context(STYLE)
 def map_figure(greedy: pd.DataFrame) -> Figure:
     """A row for each task and algorithm, and a column for each mode and limit."""
-    greedy = greedy[greedy.setting.isna() | greedy.setting.eq("")]
+    greedy = greedy[greedy.setting.fillna("") == ""]
     lines = sorted(
         set(zip(greedy.kind, greedy.task, greedy.algo, strict=True)),
         key=lambda line: ([*KINDS].index(line[0]), [*TASKS].index(line[1]), line[2]),
@@ -47,12 +47,12 @@ def map_figure(greedy: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(9.6, 1.9 + 0.28 * (len(lines) + 4)), layout="constrained")
     axes, y = figure.subplots(), 0.0
     for kind, own in groupby(lines, key=lambda line: line[0]):
-        axes.text(-4.3, y + 0.1, KINDS[kind], weight="bold", va="center")
+        axes.text(-4.9, y + 0.1, KINDS[kind], weight="bold", va="center")
         for _, task, algo in own:
             y += 1
             title, limits = TASKS[task]["title"], TASKS[task]["limits"]
             star = " *" * (TASKS[task]["role"] == "test")
-            axes.text(-4.1, y, f"{title}, {ALGORITHMS[algo]}{star}", va="center")
+            axes.text(-4.7, y, f"{title}, {ALGORITHMS[algo]}{star}", va="center")
             axes.text(-0.65, y, "{} / {}".format(*limits), ha="right", va="center", color="0.35")
             for row in greedy[(greedy.task == task) & (greedy.algo == algo)].itertuples():
                 if row.time_limit in limits:
@@ -67,7 +67,7 @@ def map_figure(greedy: pd.DataFrame) -> Figure:
         if not short:
             axes.text(x + 0.5, -1.3, mode, ha="center", va="center", weight="bold", size=10)
             axes.text(x + 0.5, -0.65, TARGETS[mode], ha="center", va="center", size=8)
-    axes.set(xlim=(-4.3, 10.55), ylim=(y - 0.4, -1.9))
+    axes.set(xlim=(-4.9, 10.55), ylim=(y - 0.4, -1.9))
     axes.set_axis_off()
     figure.suptitle(
         "What each treatment of a timeout costs, against bootstrapping\n"

@@ -40,8 +40,6 @@ def score(greedy: pd.DataFrame) -> pd.DataFrame:
 
 
 def summary(greedy: pd.DataFrame) -> str:
-    settled = greedy.outcome.isin(SETTLED).sum()
-    return (
-        f"{settled} of {len(greedy)} comparisons on the greedy return are settled.\n\n"
-        f"{score(greedy).to_string()}"
-    )
+    settled, counts = greedy.outcome.isin(SETTLED).sum(), score(greedy)
+    text = f"{settled} of {len(greedy)} comparisons on the greedy return are settled."
+    return f"{text}\n\n{counts.to_string()}" if len(counts) else text
