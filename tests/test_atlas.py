@@ -22,7 +22,7 @@ def test_the_stored_table_has_every_comparison_of_the_design_as_designed(atlas):
     rows = atlas.outcomes(pd.read_csv(ROOT / "docs/data/atlas.csv")).set_index(["study", "b"])
     designed = []
     for study in atlas.studies():
-        config = trunclab.make_config(*study.overrides, "truncation_mode=bootstrap")
+        config = trunclab.make_config(*(word.partition(",")[0] for word in study.overrides))
         assert config.max_seeds <= TUNING_SEEDS_START
         for mode in atlas.DESIGN["modes"][study.modes][1:]:
             designed.append((study.name, mode))
