@@ -1,5 +1,6 @@
 # The base settings, which suit step-based training on a small task. The groups override them in
-# this order, and the command line overrides the groups.
+# this order, and the command line overrides the groups. Named on the command line, reward, replay
+# and the truncation groups come last.
 defaults:
   - launch
   - _self_
@@ -35,26 +36,31 @@ algo:
   name: null # what reports call it
   hidden: [64, 64]
   conv: auto # for images: [[channels, kernel, stride], ...]; [] flattens them instead
+  ignores: [] # settings that this algorithm has no use for, and so refuses
 
 env:
   id: null
   factory: null # module:function, in place of an id
   kwargs: {}
   wrappers: [] # each module:Class, or {function: module:Class, kwargs: {...}}
-  time_limit: null # null keeps the registered limit, none removes it
+  time_limit: null # null keeps the task's own limit, none removes it
   timeout_at: null # a termination on this step is a mislabelled timeout
   frame_stack: 1
   normalize: false # scale bounded observations to [-1, 1]
+  action_bound: null # the largest size of a Box action, if its bounds overstate it
+  log_info: [] # keys of an episode's last info, to log
   only_for: null # a pattern that env.id must match, so no other task inherits these settings
 
 reward:
   kwargs: {}
 
 replay:
+  prioritized: false
   alpha: 0.6 # how strongly priorities count
   beta: 0.4 # the importance weights' exponent at the start; it rises to 1
 
 train:
+  steps: null # the budget in environment steps; it sets rounds, and schedules follow
   rounds: 12500
   collect: 4 # steps a round, or `episode`
   envs: 1 # environments a seed, which share those steps
@@ -64,20 +70,21 @@ train:
   warmup: 1000
   gamma: 0.99
   n_step: 1
-  target_every: 50 # updates
+  target_every: 25 # updates
   tau: 1.0 # how far the target network moves each time; 1 is a hard copy
   optimizer: adam
-  lr: 2.0e-3
+  lr: 1.0e-3
   lr_decay: 1.0 # the share of lr that is gone, linearly, by the last round
   loss: mse # mse, huber, or your own module:function
-  grad_clip: 10.0
-  normalize_observations: false # by running statistics
-  normalize_rewards: false
+  grad_clip: null # a clip takes a timeout's rare, large error for an outlier
+  normalize_observations: true # by running statistics
+  normalize_rewards: true
   epsilon: {start: 1.0, end: 0.05, rounds: 2500}
 
 eval:
   every: null # rounds, or a share of them; there is always an evaluation at the end
-  episodes: 10
+  episodes: auto # a count, or as many as the task's noise needs within a share of the run
+  kwargs: {} # changes to env.kwargs for evaluation alone, such as held-out data
   time_limit: null # the training limit
   value_episodes: 5 # rollouts that measure value bias
 

@@ -48,8 +48,3 @@ class Fragile(gym.Env):
             child.terminate()
             child.join()
         return np.zeros(1, np.float32), 1.0, False, False, {}
-
-
-class Unrepeatable(Fragile):
-    def step(self, action):
-        return np.zeros(1, np.float32), int.from_bytes(os.urandom(3)), False, False, {}

@@ -17,17 +17,24 @@ from trunclab.spaces import Part, Spaces
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 ALGORITHMS = ["dqn", "ddqn", "dueling", "d3qn"]
-QUICK = ["train.rounds=12", "train.warmup=50", "eval.episodes=2", "eval.value_episodes=1"]
-QUICK += ["eval.every=null"]
+SHORT = ["train.rounds=12", "eval.episodes=2", "eval.value_episodes=1", "eval.every=null"]
+QUICK = [*SHORT, "train.warmup=50"]
+RAW = ["train.normalize_observations=false", "train.normalize_rewards=false"]
 
 
 def config(*overrides, **values):
-    return trunclab.make_config(*QUICK, "seeds=2", *overrides, **values)
+    has_replay = "algo=ppo" not in overrides and values.get("algo") != "ppo"
+    return trunclab.make_config(*QUICK if has_replay else SHORT, "seeds=2", *overrides, **values)
 
 
 def toy(name, *overrides, **values):
     """Settings for a class in toy_envs.py."""
     return config("env=gym", f"env.factory=toy_envs:{name}", *overrides, **values)
+
+
+def users(name, *overrides, **values):
+    """Settings for a task in users_tasks.py."""
+    return config("env=gym", f"env.factory=users_tasks:{name}", *overrides, **values)
 
 
 def train(out, settings):
@@ -98,7 +105,7 @@ def built(settings, spaces, fast=True):
 def rollout(mode, observations, next_observations, actions, restarts=None, **fields):
     arrays = (observations, actions, next_observations, restarts or observations)
     rows = (np.float32(each).reshape(len(observations), -1) for each in arrays)
-    return Rollout(mode, steps_array(**fields), *rows)
+    return Rollout(mode, steps_array(**fields), *rows, np.full((len(actions), 3), np.nan))
 
 
 def continuous_spaces(width, actions):

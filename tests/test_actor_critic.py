@@ -11,7 +11,7 @@ import torch
 from stable_baselines3.common.buffers import ReplayBufferSamples
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
-from support import box_spaces, built, config, continuous_spaces, rollout, train
+from support import RAW, box_spaces, built, config, continuous_spaces, rollout, train
 from torch import nn
 
 import trunclab
@@ -26,8 +26,7 @@ def own(task, *overrides):
 
 
 def ppo(*overrides):
-    raw = ("train.normalize_observations=false", "train.normalize_rewards=false")
-    return config("env=gym", "env.id=any", "algo=ppo", *raw, *overrides)
+    return config("env=gym", "env.id=any", "algo=ppo", *RAW, *overrides)
 
 
 # Six steps that pay 1, from states whose values are their observations. The second step times
@@ -137,7 +136,7 @@ def test_a_round_of_ppo_agrees_with_stable_baselines3(task, monkeypatch):
     theirs += linears(policy.mlp_extractor.value_net, policy.value_net)
     settings = ppo(
         "train.collect=80", "train.envs=2", "train.batch_size=32", "train.lr=3e-3", "ppo.epochs=3",
-        "ppo.entropy=0.01",
+        "ppo.entropy=0.01", "train.grad_clip=0.5",
     )  # fmt: skip
     agent = built(settings, continuous_spaces(3, 1) if is_box else box_spaces(4, 2))
     ours = layers(agent.network.actor) + layers(agent.network.critic)
@@ -195,7 +194,8 @@ def test_updates_of_sac_agree_with_stable_baselines3(monkeypatch):
         iter([for_critics, for_actor]),
         iter([for_actor, for_critics] * 3),
     )
-    agent = built(config("env=pendulum", "algo=sac", "train.tau=0.3"), continuous_spaces(3, 1))
+    settings = config("env=pendulum", "algo=sac", "train.tau=0.3", "sac.temperature=1")
+    agent = built(settings, continuous_spaces(3, 1))
 
     def weights():
         *hidden, mean, log_std = weights_of(linears(model.actor))
@@ -316,7 +316,9 @@ def test_the_final_observation_is_counted_and_scaled_like_any_other(tmp_path):
 def test_value_bias_is_that_of_the_exploring_policy_with_sacs_entropy_bonus(tmp_path):
     soft = "algo=sac +env.kwargs.box=true sac.temperature=5 sac.learn_temperature=false"
     quick = "train.rounds=600 train.tau=0.2 train.lr=0.01 train.lr_decay=1 algo.hidden=[16]"
-    train(tmp_path, own("Carousel", *f"{soft} {quick} env.time_limit=6 train.gamma=0.5".split()))
+    train(
+        tmp_path, own("Carousel", *f"{soft} {quick} env.time_limit=6 train.gamma=0.5".split(), *RAW)
+    )
     final = trunclab.load_table(tmp_path, "evaluations")
     # Actions change nothing, so the policy nears the uniform one, whose entropy is log 2.
     assert final.value_obtained.item() == pytest.approx(2 * (26 / 3 + 5 * math.log(2)), rel=0.02)
@@ -344,9 +346,9 @@ def test_a_picture_inside_a_dict_gets_a_trunk(tmp_path, overrides):
         ("env=pendulum algo=d3qn", "continuous actions, which d3qn cannot take; use algo=ppo or"),
         ("algo=sac", "discrete actions.*use algo=dqn or algo=tabular or algo=ppo"),
         ("algo=tabular", "a table needs Discrete observations"),
-        ("algo=ppo replay=prioritized", "has no replay"),
+        ("algo=ppo replay=prioritized", "ppo has no use for replay.prioritized"),
         ("env=acrobot train.envs=2", "one environment a seed"),
-        ("algo.hidden=[65536,65536]", "past the limit"),
+        ("algo.hidden=[65536,65536]", "GiB of memory"),
     ],
 )
 def test_a_wrong_pairing_is_refused_with_what_fits(tmp_path, overrides, message):

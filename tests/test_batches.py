@@ -13,9 +13,9 @@ from support import config
 
 from trunclab import TrunclabError
 from trunclab.envs import pcg
-from trunclab.envs.batch import GymBatch
 from trunclab.envs.classic import make_batch
 from trunclab.envs.describe import describe, settled
+from trunclab.envs.gym_batch import GymBatch
 from trunclab.envs.make import make_env
 from trunclab.envs.solver import transition_table, trusted_table
 
@@ -23,7 +23,8 @@ LIMIT_40 = "{function:gymnasium.wrappers:TimeLimit,kwargs:{max_episode_steps:40}
 
 
 def batch_of(settings, seeds=(0, 1), limit=None):
-    batch = make_batch(settings, describe(settings).spaces, seeds, limit)
+    batch = make_batch(settings, describe(settings).spaces, seeds)
+    batch.begin(limit)
     batch.playing[:] = True
     return batch
 
@@ -97,12 +98,12 @@ def episode(batch, steps, lane=0, seed=0):
 @pytest.mark.parametrize(
     ("overrides", "limit"),
     [
-        ("env.id=odd_envs:Counter-v0 env.wrappers=[odd_envs:Repeat]", 12),
+        ("env.id=odd_envs:Counter-v0 env.wrappers=[odd_envs:Repeat]", 3),
         ("env.id=odd_envs:Counter-v0 env.wrappers=[odd_envs:Repeat] env.time_limit=1", 1),
         ("env.id=odd_envs:Counter-v0 env.wrappers=[odd_envs:Repeat] env.time_limit=30", 30),
-        ("env.id=odd_envs:Skipping-v0", 6),
+        ("env.id=odd_envs:Skipping-v0 env.time_limit=6", 6),
         ("env.factory=odd_envs:skipping env.time_limit=9", 9),
-        (f"env.id=odd_envs:Counter-v0 env.wrappers=[odd_envs:Repeat,{LIMIT_40}]", 40),
+        (f"env.id=odd_envs:Counter-v0 env.wrappers=[odd_envs:Repeat,{LIMIT_40}]", 3),
         (f"env.factory=odd_envs:skipping env.wrappers=[{LIMIT_40}] env.time_limit=10", 10),
     ],
 )
@@ -115,7 +116,8 @@ def test_a_limit_counts_the_agents_steps_and_splits_none(overrides, limit):
 def test_an_atari_timeout_keeps_its_true_successor():
     settings = config("env=atari", "env.time_limit=25").env
     spaces = describe(replace(settings, time_limit=1)).spaces
-    cut, longer = (make_batch(settings, spaces, [0], limit) for limit in (None, 26))
+    cut, longer = (make_batch(settings, spaces, [0]) for _ in range(2))
+    longer.begin(26)
     cut.playing[:] = longer.playing[:] = True
     assert episode(cut, 99) == episode(longer, 99)[:-1]
 
@@ -196,9 +198,12 @@ def test_gymnasiums_normalisers_become_the_learners(source):
     assert (episode(batch, 9), batch.steps["reward"][0]) == ([[1], [2], [3]], 1)
 
 
-def test_a_normaliser_that_cannot_be_taken_out_is_refused():
-    with pytest.raises(TrunclabError, match=r"ClipReward.*train.normalize_rewards=true"):
-        describe(odd("clipped"))
+def test_a_normaliser_that_another_wrapper_reads_stays_in_place():
+    batch = batch_of(odd("clipped", "env.time_limit=3"))
+    episode(batch, 3)
+    assert batch.steps["reward"][0] != 1
+    batch.reset(0, 0)
+    assert batch.endings[0, :2].tolist() == [3, 3]
 
 
 def test_a_seed_fixes_what_a_constructor_draws():
@@ -313,7 +318,7 @@ def test_a_mask_of_another_size_is_refused_unless_a_wrapper_replaced_the_actions
 def test_a_picture_in_a_dict_is_found_and_stays_bytes():
     settings = odd("Pictured", "env.time_limit=2")
     spaces = describe(settings).spaces
-    assert (spaces.images, spaces.image, spaces.dtype) == (((1, (7, 7, 3)),), None, "uint8")
+    assert (spaces.images, spaces.dtype) == (((1, (7, 7, 3)),), "uint8")
     assert episode(batch_of(settings), 1) == [[3] + [200] * 147]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import zipfile
@@ -13,7 +14,7 @@ import pytest
 import submitit
 import yaml
 from PIL import Image
-from support import QUICK, ROOT, TESTS, command, config, results, train
+from support import QUICK, ROOT, SHORT, TESTS, command, config, results, train
 
 import trunclab
 from trunclab import analysis
@@ -72,6 +73,38 @@ def test_a_search_skips_what_cannot_run_and_never_ranks_old_code_against_new(cli
     for again in (["out=b"], ["out=a", "hydra.sweeper.storage=null"]):
         status, output = cli(*search, *again)
         assert (status, "searched has changed" in output) == (2, True)
+
+
+def test_a_search_tries_the_settings_of_its_algorithm(cli, monkeypatch):
+    monkeypatch.setattr(sys.modules[__name__], "QUICK", SHORT)
+    small = ["seeds=1", "hydra.launcher.n_jobs=1", "hydra.sweeper.n_trials=3", "train.collect=16"]
+    status, output = cli("experiment=search", "algo=ppo", *small)
+    assert (status, "Skipped" in output, "ppo.epochs=" in output) == (0, False, True), output
+
+
+def test_auto_grows_a_study_that_two_commands_built(cli):
+    words = ["env=gym", "env.id=CartPole-v1", "compare=algo", "hydra.launcher.n_jobs=1", "out=a"]
+    words += ["train.rounds=60", "train.lr=0.01"]
+    assert cli("algo=dqn", "seeds=3", *words)[0] == 0
+    assert cli("algo=ddqn", "seeds=auto", "max_seeds=10", *words)[0] == 0
+    assert list(trunclab.load_study("a").runs.groupby("algo").size()) == [10, 10]
+
+
+def test_auto_imports_no_code_that_only_a_stored_cell_names(cli):
+    words = ["compare=train.loss", "hydra.launcher.n_jobs=1", "out=a"]
+    assert cli("train.loss=own_code:squared", "seeds=3", *words)[0] == 0
+    status, output = cli("seeds=auto", "max_seeds=10", *words)
+    assert (status, "uses own_code:squared; sweep both in one command" in output) == (2, True)
+
+
+def test_a_crash_in_the_commands_own_process_is_shown_and_a_rerun_sets_it_apart(tmp_path):
+    task = ["env=gym", "env.factory=fragile_envs:Fragile", "env.time_limit=4", *QUICK, "seeds=2"]
+    task += ["+env.kwargs={how:segfault,seed:${seed}}", "hydra.launcher.n_jobs=1", "out=a"]
+    status, output = command(*task, cwd=tmp_path)
+    assert (status, "fragile_envs.py" in output) == (-signal.SIGSEGV, True)
+    status, output = command(*task, cwd=tmp_path)
+    assert (status, "seed 1: its process died of SIGSEGV" in output) == (1, True)
+    assert list(trunclab.load_study(tmp_path / "a").runs.status) == ["done", "failed"]
 
 
 def test_a_search_in_which_nothing_can_run_is_refused(cli):

@@ -7,11 +7,13 @@ from itertools import product
 import gymnasium as gym
 import pytest
 from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
 from support import ALGORITHMS, config
 
 import trunclab
 from trunclab.arguments import keywords
 from trunclab.cli import sweep, train
+from trunclab.presets import CONF
 from trunclab.study import study
 from trunclab.study.cell import Cell
 
@@ -92,6 +94,18 @@ def cli(monkeypatch, capsys, tmp_path):
         ("env=gym", "give exactly one of env.id and env.factory"),
         ("algo.hidden=[1,", "cannot read algo.hidden=[1,"),
         ("--config-dir=absent", "not found"),
+        ("algo=ppo train.updates=0,50", "ppo has no use for train.updates"),
+        ("algo=dqn,ppo train.updates=1,2", "same cell: ppo has no use for train.updates"),
+        ("env=maze algo=tabular algo.double=true,false", "tabular has no use for algo.double"),
+        ("env=pendulum algo=sac train.epsilon.end=0", "sac has no use for train.epsilon.end"),
+        ("algo=ppo experiment=per_step", ", which experiment/per_step.yaml sets"),
+        ("replay.alpha=0.2,0.4", "replay.alpha has no effect without replay=prioritized"),
+        ("env=acrobot env.time_limit=null,500", "the limit that binds in both is 500"),
+        ("train.steps=1000", "train.collect=episode counts its budget in episodes"),
+        ("env=acrobot train.steps=1000 train.rounds=5", "give only one of the two"),
+        ("env=acrobot train.steps=-5", "train.steps=-5: must be greater"),
+        ("env.log_info=[return]", "names a column of our own"),
+        ("env.action_bound=1", "env.action_bound is for Box actions"),
     ],
 )
 def test_bad_settings_are_refused_in_a_line_or_two(cli, tmp_path, arguments, message):
@@ -103,8 +117,9 @@ def test_bad_settings_are_refused_in_a_line_or_two(cli, tmp_path, arguments, mes
 
 
 def test_every_spelling_of_the_switch(cli):
-    cells, _ = cli("-m", "truncation=on,off,ON,False,true")
-    assert "".join(cell.truncation_mode[0] for cell in cells) == "btbtb"
+    for sweep_ in ("on,off", "ON,False", "true,no,on"):
+        cells, _ = cli("-m", f"truncation={sweep_}")
+        assert [cell.truncation_mode for cell in cells] == ["bootstrap", "terminal"]
 
 
 def test_the_ablation_sweeps_four_modes(cli):
@@ -215,11 +230,11 @@ def test_tuning_follows_the_task_and_the_family(mine):
     assert make("env=task", "algo.agent=ppo") == make("env=task", "algo=ppo")
 
 
-def test_the_command_line_beats_every_file(cli, mine):
+def test_switches_on_the_command_line_beat_every_file(cli, mine):
     make = mine(
         env__x="env: {id: Acrobot-v1}\nreward: {function: 'a:b', kwargs: {c: 1}}\n"
         "replay: {prioritized: true}\nseed: 3",
-        experiment__y="truncation_mode: terminal\nalgo: {double: true}",
+        experiment__y="truncation_mode: terminal\nalgo: {dueling: true}",
         experiment__z="defaults: [override /truncation: off]",
     )
     grid = "reward=native,shaped replay=uniform algo=dqn,ddqn truncation_mode=bootstrap,time_aware"
@@ -231,6 +246,64 @@ def test_the_command_line_beats_every_file(cli, mine):
     assert make("experiment=y", "truncation=on").truncation_mode == "bootstrap"
     assert make("experiment=z", "truncation_mode=drop").truncation_mode == "drop"
     assert make("env=x").reward.kwargs == {"c": 1}
+
+
+@pytest.mark.parametrize("env", ["cartpole", "gym env.id=a", "acrobot", "pendulum"])
+@pytest.mark.parametrize("algo", ["dqn", "d3qn", "ppo"])
+def test_files_combine_as_hydra_combines_them(mine, tmp_path, env, algo):
+    text = "env: {time_limit: 30}\nalgo: {hidden: [3]}\ntrain: {lr: 0.5}\nreward: {kwargs: {}}"
+    words = [*f"env={env}".split(), f"algo={algo}", "experiment=x"]
+    ours = mine(experiment__x=text)(*words)
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        search = f"hydra.searchpath=[file://{tmp_path}/mine]"
+        theirs = OmegaConf.to_container(compose("config", [search, *words]))
+    assert ours == trunclab.Config.from_dict(theirs)
+    assert (ours.env.time_limit, ours.algo.hidden) == (30, (3,))
+
+
+def test_an_experiment_beats_the_task_and_the_algorithm(cli, mine):
+    make = mine(experiment__x="env: {id: Acrobot-v1}\nalgo: {double: true}")
+    settings = make("env=gym", "algo=dqn", "experiment=x")
+    assert (settings.env.id, settings.algo.double) == ("Acrobot-v1", True)
+    status, output = cli("--config-dir=mine", "env=gym", "algo=dqn,ddqn", "experiment=x")
+    assert status == 2
+    assert "algo=dqn and algo=ddqn would be the same cell: experiment/x.yaml" in output
+    assert "sets algo.double" in output
+
+
+def test_two_sweeps_of_one_dict_are_crossed(cli):
+    sweeps = ["+env.kwargs={terminate_at:1},{terminate_at:2}"]
+    sweeps += ["+env.kwargs={truncate_at:10},{truncate_at:20}"]
+    cells, _ = cli("env=gym", "env.factory=toy_envs:Counter", *sweeps)
+    assert [tuple(cell.env.kwargs.values()) for cell in cells] == [*product([1, 2], [10, 20])]
+
+
+def test_a_setting_may_serve_only_some_of_a_sweeps_algorithms(cli, mine):
+    (dqn, ppo), _ = cli("env=acrobot", "algo=dqn,ppo", "train.warmup=7")
+    assert dqn.train.warmup == 7
+    assert ppo.cell == Cell.checked(trunclab.make_config("env=acrobot", "algo=ppo")).name
+    assert mine(env__x="env: {id: a}\ntrain: {warmup: 7}")("env=x", "algo=ppo").algo.agent == "ppo"
+
+
+@pytest.mark.parametrize(
+    ("words", "rounds", "exploring"),
+    [
+        ("train.steps=1e5", 25_000, 5_000),
+        ("train.steps=100000 train.collect=10", 10_000, 2_000),
+        ("train.steps=100000 train.epsilon.rounds=7", 25_000, 7),
+        ("train.steps=5000 algo=ppo", 5, None),
+        ("train.steps=5000 algo=sac", 5_000, None),
+        ("experiment=budget", 500, 100),
+        ("experiment=budget train.collect=8", 250, 50),
+        ("experiment=budget train.steps=4000", 1_000, 200),
+        ("experiment=budget train.rounds=9", 9, 100),
+    ],
+)
+def test_a_budget_in_steps_sets_the_rounds_and_exploration_follows(mine, words, rounds, exploring):
+    make = mine(experiment__budget="train: {steps: 2000}")
+    train = make("env=gym", "env.id=any", *words.split()).train
+    assert train.rounds == rounds
+    assert exploring in (None, train.epsilon.rounds)
 
 
 def test_a_users_file_is_read_anew_and_goes_before_ours(mine):

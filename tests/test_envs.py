@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import config, results, toy, train
+from support import RAW, config, results, toy, train
 
 import trunclab
 from trunclab.envs.make import make_env
@@ -34,7 +34,7 @@ def test_replay_holds_true_successors_when_rounds_end_mid_episode(
     sizes = ("train.buffer_size=16", "train.warmup=16", "train.batch_size=16", "train.rounds=25")
     stacks, store = [], Stack.store
     monkeypatch.setattr(Stack, "store", lambda stack: (stacks.append(stack), store(stack)))
-    train(tmp_path, toy(name, override, *sizes, "truncation=off"))
+    train(tmp_path, toy(name, override, *sizes, *RAW, "truncation=off"))
     replay, seen = stacks[0].agent.replay, set()
     for _ in range(10):
         replay.sample(stacks[0].healthy)

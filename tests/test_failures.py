@@ -10,11 +10,13 @@ from unittest.mock import Mock
 import gymnasium as gym
 import psutil
 import pytest
+import torch
 from fragile_envs import Fragile
 from support import config, results
 
 import trunclab
-from trunclab.study import control, plan, workers
+from trunclab.errors import explain
+from trunclab.study import control, memory, plan, workers
 from trunclab.study.cell import Cell
 
 
@@ -95,7 +97,26 @@ def test_a_pre_empted_task_saves_and_then_lets_submitit_end_it(tmp_path, monkeyp
     assert statuses(tmp_path) == ["running"]
 
 
+def test_a_limit_on_the_address_space_is_respected(monkeypatch):
+    room = psutil.Process().memory_info().vms + 2**30
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda _, kind: (room, room))
+    assert memory.seeds_that_fit(2**28, "cpu", workers=1) == 2
+
+
+def test_memory_is_checked_before_a_network_is_built_and_counts_ppos_actions(monkeypatch):
+    wide = config("algo=ppo", "env=gym", "env.factory=users_tasks:ManyActions", "env.time_limit=3")
+    assert Cell.checked(wide).bytes_per_seed > 4 * 4 * 1024 * 16_384  # a round's log-probabilities
+    monkeypatch.setattr(memory, "_free_bytes", lambda device: 16 * 2**30)
+    monkeypatch.setattr(torch, "empty", None)
+    with pytest.raises(trunclab.TrunclabError, match="GiB of memory"):
+        Cell.checked(config(algo={"hidden": [11_000] * 6}))
+
+
+def test_an_import_error_names_an_extra_only_if_that_is_missing():
+    assert explain(ImportError("only supported on mujoco<3")).endswith("on mujoco<3")
+
+
 def test_slurms_memory_is_respected_however_it_was_asked_for(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "50")
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
-    assert plan._free_bytes("cpu") == 90 * 2**20
+    assert memory._free_bytes("cpu") == 90 * 2**20

@@ -116,7 +116,10 @@ def test_the_trial_finds_what_may_be_replayed_and_says_why_not(
         ("train.loss=own_code:squared +algo.kwargs.scael=2", "algo.kwargs.scael: no agent"),
         ("algo.objective=own_code:expected_sarsa replay=prioritized", "needs an error for each"),
         ("algo.agent=own_code:squared", "must be a subclass of trunclab.Agent"),
-        ("algo=tabular algo.network=own_code:Centred", "does not use it"),
+        (
+            "algo.agent=trunclab.algorithms.tabular:Tabular algo.network=own_code:Centred",
+            "does not use it",
+        ),
         ("truncation_mode=own_code:squared", "must name a trunclab.Mode"),
         ("algo.agent=own_code:Misnamed", "a metric cannot be called 'env_steps'"),
     ],

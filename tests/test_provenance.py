@@ -8,6 +8,7 @@ import sys
 import time
 import types
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -40,6 +41,7 @@ def task(pay, head="", line="pass"):
     return TASK.format(pay=pay, head=head, line=line)
 
 
+READ = "float(__import__('pathlib').Path(__file__).with_suffix('.txt').read_text())"
 # Files in which @ stands for what a step pays, and the words that use them.
 PROJECTS = {
     "imported module": (
@@ -61,6 +63,44 @@ PROJECTS = {
             "own/a.py": task("self.pay"),
         },
         "env.id=own:Own-v0",
+    ),
+    "import_module": (
+        {
+            "own.py": task(
+                "pay.PAY", "import importlib", "pay = importlib.import_module('own_pay')"
+            ),
+            "own_pay.py": "PAY = @",
+        },
+        "env.factory=own:Task",
+    ),
+    "gym.make in a factory": (
+        {
+            "own.py": "import gymnasium as gym\ndef make(): return gym.make('own_id:Own-v0')",
+            "own_id.py": "import gymnasium as gym\n"
+            "gym.register('Own-v0', 'own_task:Task', kwargs={'pay': @})",
+            "own_task.py": task("self.pay"),
+        },
+        "env.factory=own:make",
+    ),
+    "data in a constructor": (
+        {
+            "own.py": task("self.pay") + f"make = lambda: Task({READ})",
+            "own.txt": "@",
+        },
+        "env.factory=own:make",
+    ),
+    "data at import": (
+        {"own.py": task("PAY", f"PAY = {READ}"), "own.txt": "@"},
+        "env.factory=own:Task",
+    ),
+    "data in training alone": (
+        {
+            "own.py": task(f"{READ} if self.pay > 1000 else 0").replace(
+                "return 0, {}", "self.pay = seed; return 0, {}"
+            ),
+            "own.txt": "@",
+        },
+        "env.factory=own:Task",
     ),
     "partial reward": (
         {
@@ -142,6 +182,38 @@ def test_an_edit_in_a_notebook_is_kept_apart(tmp_path, cell, words):
         exec(cell.replace("@", str(pay)), vars(sys.modules["__main__"]))
 
     assert_edit_is_kept_apart(run_cell, tmp_path, words)
+
+
+def test_a_new_file_in_a_folder_that_the_task_reads_is_a_change(write, tmp_path):
+    total = "sum(float(f.read_text()) for f in Path(__file__).parent.glob('*.txt'))"
+    code = task("self.pay", "from pathlib import Path") + f"make = lambda: Task({total})"
+    write({"own.py": code, "a.txt": "1"})
+    assert paid(tmp_path / "a", "env.factory=own:make") == [5, 5]
+    write({"b.txt": "2"})
+    with pytest.raises(trunclab.TrunclabError, match=r"b\.txt has changed"):
+        paid(tmp_path / "a", "env.factory=own:make seeds=3")
+
+
+def test_a_file_that_the_task_writes_is_no_change(write, tmp_path):
+    line = "LOG.write_text(LOG.read_text() + '.' if LOG.exists() else '')"
+    write({"own.py": task(1, "import pathlib; LOG = pathlib.Path(__file__ + '.log')", line)})
+    for seeds in (1, 2, 3):
+        assert paid(tmp_path / "a", f"env.factory=own:Task seeds={seeds}") == [5] * seeds
+
+
+def test_a_model_that_mujoco_reads_is_covered_and_nothing_is_left_behind(
+    tmp_path, monkeypatch, capfd
+):
+    monkeypatch.chdir(tmp_path)
+    stock = Path(gym.__file__).parent / "envs/mujoco/assets/half_cheetah.xml"
+    model = Path(shutil.copy(stock, tmp_path / "mine.xml"))
+    words = f"env.id=HalfCheetah-v5 algo.agent=sac +env.kwargs.xml_file={model} train.gamma=0"
+    paid(tmp_path / "a", words)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "mine.xml"]
+    assert "WARNING" not in "".join(capfd.readouterr())
+    model.write_text(model.read_text().replace("-9.81", "-1.62"))
+    with pytest.raises(trunclab.TrunclabError, match=r"the file mine\.xml has changed"):
+        paid(tmp_path / "a", words)
 
 
 def test_running_a_notebooks_task_is_no_edit(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import box_spaces, config, rollout
+from support import RAW, box_spaces, config, rollout
 
 from trunclab.parts import Replay, Setup
 from trunclab.streams import bits
@@ -15,7 +15,9 @@ from trunclab.truncation import MODES
 
 ENDINGS = [(True, False), (False, True), (True, True)]
 EVERY_LANE = np.array([True, True])
-BASE = config("env=gym", "env.id=any", "train.rounds=100000", "train.warmup=0", "train.gamma=0.5")
+BASE = config(
+    "env=gym", "env.id=any", "train.rounds=100000", "train.warmup=0", "train.gamma=0.5", *RAW
+)
 
 
 def make_replay(spaces, mode="bootstrap", prioritized=False, alpha=1.0, **train):

@@ -159,12 +159,12 @@ def test_a_damaged_model_is_named(study):
 
 
 def test_a_newer_format_is_refused(study):
-    edit_run(run_dir(study, "terminal", 0), format=3)
+    edit_run(run_dir(study, "terminal", 0), format=4)
     for load, path in (
         (trunclab.load_study, study),
         (trunclab.load_policy, run_dir(study, "terminal", 0)),
     ):
-        with pytest.raises(trunclab.TrunclabError, match=r"has format 3.*upgrade trunclab"):
+        with pytest.raises(trunclab.TrunclabError, match=r"has format 4.*upgrade trunclab"):
             load(path)
 
 

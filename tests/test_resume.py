@@ -10,19 +10,21 @@ import time
 from dataclasses import replace
 
 import pytest
-from support import ROOT, config, results, scalars, start, toy, train
+import users_tasks
+from support import ROOT, config, results, scalars, start, toy, train, users
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
 import trunclab
+from trunclab.errors import Abandoned
 from trunclab.results.events import EventFile
 from trunclab.results.files import study_lock
+from trunclab.run.evaluate import Evaluator
 from trunclab.run.stack import Stack
 
 PPO = ["algo=ppo", "train.envs=2", "train.collect=10", "train.batch_size=5", "ppo.epochs=2"]
 SHORT = [
     "train.rounds=30",
-    "train.warmup=10",
     "train.gamma=0.5",
     "env.time_limit=7",
     "eval.every=9",
@@ -85,14 +87,23 @@ def assert_same_study(one, other):
             "env.time_limit=30",
         ),
         toy("GlobalRandom", "env.time_limit=25", "train.rounds=30"),
+        users("lives", "train.rounds=30", "eval.every=9"),
+        users("own_normalizer", *PPO, *SHORT),
         config("env=pendulum", *PPO, *SHORT),
         toy("Walk", *PPO, *SHORT),
-        config("env=pendulum", "algo=sac", "train.collect=4", "train.batch_size=8", *SHORT),
+        config(
+            "env=pendulum",
+            "algo=sac",
+            "train.collect=4",
+            "train.batch_size=8",
+            "train.warmup=9",
+            *SHORT,
+        ),
         config("env=maze", "algo=tabular", "train.collect=4", "train.buffer_size=64", *SHORT),
     ],
     ids=[
         *("cartpole", "prioritized", "unpicklable", "box2d", "minatar", "global random"),
-        *("ppo", "ppo through gymnasium", "sac", "tabular"),
+        *("lives", "own normaliser", "ppo", "ppo through gymnasium", "sac", "tabular"),
     ],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settings):
@@ -105,15 +116,54 @@ def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch, settin
     assert_same_study(tmp_path / "whole", tmp_path / "cut")
 
 
-def test_an_environment_that_does_not_reproduce_is_reported(tmp_path, monkeypatch):
-    settings = config(
-        "env=gym", "env.factory=fragile_envs:Unrepeatable", "env.time_limit=7", "seeds=1"
-    )
-    interrupt(tmp_path, settings, 5, monkeypatch)
+def test_a_run_that_cannot_be_restored_starts_again(tmp_path, monkeypatch):
+    settings = users("NoisyCurriculum", "env.time_limit=5", "train.rounds=20", "seeds=1")
+    interrupt(tmp_path, settings, 15, monkeypatch)
     train(tmp_path, settings)
     runs, episodes = trunclab.load_study(tmp_path)
-    assert "did not reproduce" in runs.notes[0][0]
-    assert list(episodes.env_steps) == [7, 14, 27, 34, 41, 48]  # the cut episode is left out
+    assert "started again" in runs.notes[0][0]
+    assert list(episodes["return"].round()) == [5] * 10 + [10] * 6
+
+
+@pytest.mark.parametrize(
+    ("task", "most"),
+    [("Counted", 7), ("counted_under_stock_wrappers", 14), ("CountedCurriculum", 500)],
+)
+def test_a_resume_replays_the_history_only_of_a_task_that_keeps_it(
+    tmp_path, monkeypatch, task, most
+):
+    settings = users(task, "env.time_limit=7", "train.rounds=101", "seeds=1")
+    train(tmp_path / "whole", settings)
+    interrupt(tmp_path / "cut", settings, 100, monkeypatch)
+    restore, replayed = Stack.restore, []
+
+    def counting(stack):
+        users_tasks.STEPS.clear()
+        lost = restore(stack)
+        replayed.append(len(users_tasks.STEPS))
+        return lost
+
+    monkeypatch.setattr(Stack, "restore", counting)
+    train(tmp_path / "cut", settings)
+    assert most // 7 <= replayed[0] <= most
+    assert_same_study(tmp_path / "whole", tmp_path / "cut")
+
+
+def test_a_stop_in_the_final_evaluation_loses_nothing(tmp_path, monkeypatch):
+    settings = users("own_normalizer", "algo=ppo", "train.collect=40", "train.gamma=0.5")
+    train(tmp_path / "whole", settings)
+
+    def stop(evaluator, *_):
+        signal.raise_signal(signal.SIGINT)
+        raise Abandoned
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "_values", stop)
+        with pytest.raises(KeyboardInterrupt):
+            trunclab.train(settings, tmp_path / "cut")
+    assert list(trunclab.load_study(tmp_path / "cut").runs.rounds) == [12, 12]
+    train(tmp_path / "cut", settings)
+    assert_same_study(tmp_path / "whole", tmp_path / "cut")
 
 
 def test_a_damaged_checkpoint_is_named_and_its_run_starts_again(tmp_path, monkeypatch, caplog):

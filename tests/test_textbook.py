@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import box_spaces, built, config, train
+from support import RAW, box_spaces, built, config, train
 from torch import nn
 
 import trunclab
@@ -121,7 +121,8 @@ def test_the_whole_loop_agrees_with_a_textbook_dqn(tmp_path, overrides):
         "env=gym", "env.id=CartPole-v1", f"env.time_limit={LIMIT}", "algo.hidden=[16]",
         "train.rounds=25", "train.collect=5", "train.updates=2", "train.warmup=20",
         "train.batch_size=16", "train.target_every=3", "train.optimizer=sgd", "train.lr=0.05",
-        "train.epsilon.rounds=15", "train.gamma=0.9", *overrides.split(),
+        "train.epsilon.rounds=15", "train.gamma=0.9", "train.grad_clip=10", *RAW,
+        *overrides.split(),
     )  # fmt: skip
     policy = trunclab.load_policy(train(tmp_path, settings)[SEED])
     lengths, q_values = textbook_dqn(settings)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import config, results, scalars, toy, train
+from support import RAW, config, results, scalars, toy, train
 
 import trunclab
-from trunclab.study import plan
+from trunclab.study import memory, plan
 from trunclab.study.cell import Cell
 
 
@@ -117,6 +117,7 @@ def test_a_failing_seed_is_named_and_leaves_its_neighbours_alone(tmp_path, how, 
         "train.loss=mse",
         "train.rounds=30",
         "seeds=6",
+        *RAW,
     )
     with pytest.raises(trunclab.TrunclabError, match=message):
         train(tmp_path / "broken", toy("Breaks", *common, f"env.kwargs.how={how}"))
@@ -163,7 +164,7 @@ def test_jobs_fill_the_cores():
 
 
 def test_jobs_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(plan, "_free_bytes", lambda device: 3 * 2**30)
+    monkeypatch.setattr(memory, "_free_bytes", lambda device: 3 * 2**30)
     assert sizes(1, 4, 8, "env=atari", "train.rounds=250000") == ([1] * 4, 2)
 
 

@@ -52,7 +52,8 @@ def test_endless_task_gives_the_closed_form(tmp_path, algo, mode):
         expected = np.full(limit, 1 / (1 - gamma * (1 - 1 / limit)))
     else:
         expected = np.full(limit, 1 / (1 - gamma))
-    quick = ("train.rounds=300", "train.target_every=10", "train.batch_size=128")
+    quick = ("train.rounds=300", "train.batch_size=128")
+    quick += ("train.target_every=10",) * (algo != "tabular")
     values = endless_values(tmp_path, f"algo={algo}", f"truncation_mode={mode}", *quick)
     assert values.max(axis=1) == pytest.approx(expected, rel=0.05)
 

@@ -209,7 +209,7 @@ def test_auto_stops_at_ten_on_findings_and_finishes_a_round_before_it_judges(tmp
     assert wanted_seeds(tmp_path, [on, off], 300) == {on: 10, off: 10}
     store(tmp_path, OFF, noisy(10, between=50))
     assert wanted_seeds(tmp_path, [on, off], 300) == {on: 20, off: 20}
-    assert wanted_seeds(tmp_path, [on], 300) == {on: 10}  # its partner would not follow
+    assert wanted_seeds(tmp_path, [on], 300) == {on: 20, off: 20}  # its partner follows
     store(tmp_path, ON, noisy(10), first_seed=10)
     store(
         tmp_path,

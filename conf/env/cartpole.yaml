@@ -7,3 +7,6 @@ env:
   id: CartPole-v1
   only_for: CartPole-v*
   time_limit: 200
+
+eval:
+  episodes: 10

@@ -12,6 +12,4 @@ hydra:
     n_jobs: 2 # trials at once
     sampler:
       seed: 0
-    params:
-      train.lr: tag(log, interval(1e-4, 1e-2))
-      train.n_step: choice(1, 3, 5)
+    params: ${oc.select:algo.search,{}} # the ranges, from conf/family/

@@ -1,8 +1,13 @@
 # @package _global_
-# PPO's base settings: 102,400 steps, for a small task. It has no use for replay's, the target
-# network's or epsilon's, nor for train.updates.
+# PPO's base settings: 102,400 steps, for a small task.
 algo:
   agent: ppo
+  search: # what experiment=search tries
+    train.lr: tag(log, interval(1e-4, 1e-2))
+    ppo.epochs: choice(4, 10, 20)
+    ppo.gae_lambda: choice(0.9, 0.95, 0.98)
+  ignores: [algo.double, algo.dueling, replay, train.updates, train.buffer_size, train.warmup,
+    train.n_step, train.target_every, train.tau, train.epsilon]
 
 ppo:
   epochs: 10 # passes over a round's steps
@@ -17,6 +22,3 @@ train:
   collect: 1024
   envs: 4
   lr: 1.0e-3
-  grad_clip: 0.5
-  normalize_observations: true
-  normalize_rewards: true

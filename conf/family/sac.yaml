@@ -1,10 +1,14 @@
 # @package _global_
-# SAC's base settings: 20,000 steps, for a small task. It has no use for epsilon's.
+# SAC's base settings: 20,000 steps, for a small task.
 algo:
   agent: sac
+  search: # what experiment=search tries
+    train.lr: tag(log, interval(1e-4, 1e-2))
+    train.tau: tag(log, interval(0.005, 0.05))
+  ignores: [algo.double, algo.dueling, train.epsilon]
 
 sac:
-  temperature: 1.0 # at the start
+  temperature: 0.1 # at the start, against normalised rewards
   learn_temperature: true
   target_entropy: null # minus the number of elements in an action
 
@@ -14,7 +18,6 @@ train:
   batch_size: 128
   warmup: 500
   target_every: 1
-  tau: 0.005
+  tau: 0.02 # 400 backups in all, as a discount of 0.99 needs
   lr: 1.0e-3
   lr_decay: 0.0
-  grad_clip: null

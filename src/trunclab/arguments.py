@@ -25,6 +25,13 @@ def keywords(target: Any, kwargs: Mapping[str, Any], seed: int | None) -> dict[s
     return made
 
 
+def merged(below: Any, above: Any) -> Any:
+    """As Hydra merges: dicts key by key, and anything else by replacing it."""
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: merged(below.get(key), value) for key, value in above.items()}
+
+
 def as_data(value: Any) -> Any:
     """Write Python's tuples so that they survive in YAML."""
     if isinstance(value, Mapping):

@@ -1,17 +1,19 @@
 """From the words of a command to a Config. Commands and `make_config` both come through here.
 
 Hydra reads the words, and says which files they choose and in what order. Merging those files here
-is many times quicker than in Hydra, and lets a group that the words name have the last say.
+is many times quicker than in Hydra, and tells which file set what.
 """
 
 import argparse
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -21,14 +23,18 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trunclab.arguments import SEED, as_data
+from trunclab.arguments import SEED, as_data, merged
 from trunclab.config import Config, switch_position
 from trunclab.errors import TrunclabError
+from trunclab.results.files import flatten
 from trunclab.sources import KEY_GROUPS, Folder, make_loader
 
 Values = dict[str, Any]
 # Whoever sets one of these keys unsets what an earlier file said of its rival.
 RIVALS = {"truncation": "truncation_mode", "truncation_mode": "truncation", "seeds": "seed"}
+# These groups are switches. Named on the command line, they come last and so beat every file.
+SWITCHES = ("reward", "replay", "truncation", "truncation_mode")
+NATIVE = "trunclab.envs.rewards:native"
 SETTINGS_ERRORS = (HydraException, OmegaConfBaseException, ValueError, RecursionError)
 
 
@@ -36,6 +42,20 @@ class _File(NamedTuple):
     name: str  # as in env/acrobot
     package: str
     content: bytes | None
+
+
+class Composed(NamedTuple):
+    values: Values  # unchecked, and with their interpolations
+    layers: dict[str, Values]  # by file, in the order of merging
+    unused: list[str]  # what was asked of an algorithm that has no such setting; it is left out
+
+    def unused_error(self) -> TrunclabError:
+        key, algo = self.unused[0], self.values["algo"]["agent"]
+        files = [name for name, layer in self.layers.items() if key in flatten(layer)]
+        source = f", which {files[-1]}.yaml sets" if files and files[-1] != "config" else ""
+        if key.startswith("replay.") and "replay" not in self.values["algo"]["ignores"]:
+            return TrunclabError(f"{key} has no effect without replay=prioritized")
+        return TrunclabError(f"{algo} has no use for {key}{source}; leave it out")
 
 
 class Composer:
@@ -51,20 +71,18 @@ class Composer:
         """`folders` are the user's, then trunclab's."""
         return cls(folders, primary)
 
-    def config(
-        self, words: Sequence[str], keywords: Mapping[str, Any], hydra: Any = None
-    ) -> Config:
-        """`hydra` is the command's own node, if there is a command."""
+    def config(self, words: Sequence[str], keywords: Mapping[str, Any]) -> Config:
         with readable_errors():
-            values = self.values(words, keywords)
-            if hydra is None and (values.get("hydra") or {}).get("sweeper", {}).get("params"):
+            composed = self.compose(words, keywords)
+            if (composed.values.get("hydra") or {}).get("sweeper", {}).get("params"):
                 raise TrunclabError(
                     f"{' '.join(words) or 'this'} is a sweep; make a config for each of its cells"
                 )
-            return Config.from_dict(_resolved(values, hydra))
+        if composed.unused:
+            raise composed.unused_error()
+        return checked(composed, None)
 
-    def values(self, words: Sequence[str], keywords: Mapping[str, Any]) -> Values:
-        """The merged settings, unchecked and with their interpolations."""
+    def compose(self, words: Sequence[str], keywords: Mapping[str, Any]) -> Composed:
         named = {k: v for k, v in keywords.items() if isinstance(v, str) and self._is_group(k)}
         overrides = [parsed(word) for word in (*words, *map("=".join, named.items()))]
         if sweep := next((each for each in overrides if each.is_sweep_override()), None):
@@ -74,37 +92,33 @@ class Composer:
         edits = [each for each in overrides if each not in choices]
         given = _with_tuples({k: v for k, v in keywords.items() if k not in named})
 
-        values = _edited(self._from_files(choices), edits, given)
-        agent = str(values["algo"].get("agent")).lower() if isinstance(values["algo"], dict) else ""
-        # An agent of ours gets its family's settings, however it was named.
-        family = f"family/{agent}"
-        if self._content(family) and all(each.name != family for each in self._files(choices)):
-            return _edited(self._from_files([*choices, parsed(f"family={agent}")]), edits, given)
-        return values
+        layers = self._layers(choices)
+        values = _edited(reduce(_layered, layers.values(), {}), edits, given)
+        algo = values["algo"] if isinstance(values["algo"], dict) else {}
+        family = f"family/{str(algo.get('agent')).lower()}"
+        if self._content(family) and family not in layers:
+            # An agent of ours gets its family's settings, however it was named.
+            layers = self._layers([*choices, parsed(family.replace("/", "="))])
+            values = _edited(reduce(_layered, layers.values(), {}), edits, given)
+        if family not in layers or algo.get("objective"):  # the user's code may read any setting
+            return Composed(values, layers, [])
+        # A task's file serves every algorithm, so it may hold settings that this one ignores.
+        usual = (x for name, x in layers.items() if not name.startswith(("experiment/", "replay/")))
+        return Composed(values, layers, _drop_unused(values, reduce(_layered, usual, {})))
 
-    def _from_files(self, choices: Sequence[Override]) -> Values:
-        files = self._files(choices)
+    def _layers(self, choices: Sequence[Override]) -> dict[str, Values]:
+        switches = {each.key_or_group for each in choices} & {*SWITCHES}
+        files = sorted(self._files(choices), key=lambda f: f.name.partition("/")[0] in switches)
         family = next((f.name[7:] for f in files if f.name.startswith("family/")), "")
-        values: Values = {}
-        for file in files:
-            if file.name.startswith("tuned/"):
-                continue
-            values = _layered(values, self._read(file.name, file.package))
+        layers: dict[str, Values] = {}
+        for file in (file for file in files if not file.name.startswith("tuned/")):
+            # A file may be included twice, under two packages.
+            layers[file.name] = merged(layers.pop(file.name, {}), self._read(*file[:2]))
             # Each env file is followed by its own tuning, so an heir's settings beat its parent's.
             tuned = file.name.replace("env/", f"tuned/{family}/", 1)
             if file.name.startswith("env/") and self._content(tuned) is not None:
-                values = _layered(values, self._read(tuned, None))
-
-        groups = {each.key_or_group for each in choices} - {"experiment", "family"}
-        for file in (file for file in files if file.name.partition("/")[0] in groups):
-            group, layer = file.name.partition("/")[0], self._read(file.name, file.package)
-            if group in ("env", "algo"):  # what else they set is for an experiment to change
-                layer = {group: layer.get(group, {})}
-            function = (layer.get("reward") or {}).get("function")
-            if function not in (None, values["reward"].get("function")):
-                values["reward"] = {"kwargs": {}}  # they were the other function's
-            values = _layered(values, layer)
-        return values
+                layers[tuned] = self._read(tuned, None)
+        return layers
 
     def _files(self, choices: Sequence[Override]) -> list[_File]:
         """Hydra's answer holds for as long as the files that it read are the same."""
@@ -139,6 +153,33 @@ class Composer:
 
     def _chooses_file(self, override: Override) -> bool:
         return self._is_group(override.key_or_group) and not isinstance(override.value(), dict)
+
+
+def checked(composed: Composed, hydra: Any) -> Config:
+    """`hydra` is the command's own node, if there is a command."""
+    with readable_errors():
+        return Config.from_dict(_resolved(composed.values, hydra))
+
+
+def overruled(one: Composed, other: Composed) -> str | None:
+    """Why two cells of a sweep come out the same, if a file or an unused setting is the cause."""
+    if unused := next((each for each in (one, other) if each.unused), None):
+        return str(unused.unused_error())
+    chosen = [
+        x for a, b in ((one, other), (other, one)) for k, x in a.layers.items() if k not in b.layers
+    ]
+    swept = {
+        key
+        for x in chosen
+        for key in flatten(x)
+        if len({repr(flatten(y).get(key)) for y in chosen}) > 1
+    }
+    for name, layer in reversed(one.layers.items()):
+        if name not in other.layers:
+            break
+        if keys := sorted(swept & flatten(layer).keys()):
+            return f"{name}.yaml comes later and sets {', '.join(keys)}"
+    return None
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -204,14 +245,47 @@ def summary(error: BaseException) -> str:
     return " ".join(line for line in text.splitlines()[:3] if not line.startswith("    "))
 
 
-def _merged(below: Any, above: Any) -> Any:
-    if not (isinstance(below, dict) and isinstance(above, dict)):
-        return above
-    return below | {key: _merged(below.get(key), value) for key, value in above.items()}
-
-
 def _layered(values: Values, layer: Values) -> Values:
-    return _merged(values | _unset_rivals(layer), layer)
+    old, new = (_section(each, "reward").get("function") for each in (values, layer))
+    if new not in (None, old) and old != NATIVE:
+        values = values | {"reward": {"kwargs": {}}}  # they were another function's
+    return _budgeted(merged(values | _unset_rivals(layer), layer), flatten(layer))
+
+
+def _section(values: Values, key: str) -> Values:
+    return values[key] if isinstance(values.get(key), dict) else {}
+
+
+def _budgeted(values: Values, given: Mapping[str, Any]) -> Values:
+    """Turn `train.steps` into rounds. Exploration keeps its share of them, unless it is `given`."""
+    train = dict(_section(values, "train"))
+    if "train.rounds" in given and "train.steps" not in given:
+        train["steps"] = None
+    epsilon = _section(train, "epsilon")
+    numbers = train.get("steps"), train.get("collect"), train.get("rounds"), epsilon.get("rounds")
+    if "train.rounds" not in given and all(type(each) in (int, float) for each in numbers):
+        steps, collect, rounds, exploring = cast(Any, numbers)
+        if 0 < steps < math.inf and collect > 0 and rounds > 0 and exploring < math.inf:
+            train["rounds"] = math.ceil(steps / collect)
+            if "train.epsilon.rounds" not in given:
+                scaled = math.ceil(exploring * train["rounds"] / rounds)
+                train["epsilon"] = epsilon | {"rounds": scaled}
+    return values | {"train": train} if _section(values, "train") else values
+
+
+def _drop_unused(values: Values, usual: Values) -> list[str]:
+    """Put the settings that the algorithm ignores back to their `usual` values, and name them."""
+    ignored = list(_section(values, "algo").get("ignores") or [])
+    if not _section(values, "replay").get("prioritized"):
+        ignored += ["replay.alpha", "replay.beta"]
+    now, then = flatten(values), flatten(usual)
+    changed = [key for key in now if now[key] != then.get(key, now[key])]
+    unused = [key for key in changed if any(f"{key}.".startswith(f"{each}.") for each in ignored)]
+    for *path, last in (key.split(".") for key in unused):
+        reduce(getitem, path, values)[last] = reduce(getitem, [*path, last], usual)
+    # The budget moves it whether or not the algorithm explores.
+    is_moved = _section(values, "train").get("steps") is not None
+    return [key for key in unused if not (key == "train.epsilon.rounds" and is_moved)]
 
 
 def _unset_rivals(layer: Mapping[str, Any]) -> Values:
@@ -219,8 +293,8 @@ def _unset_rivals(layer: Mapping[str, Any]) -> Values:
 
 
 def _edited(values: Values, edits: Sequence[Override], keywords: Values) -> Values:
-    rivals = _unset_rivals({each.key_or_group: each.value() for each in edits} | keywords)
-    tree: Any = OmegaConf.create(values | rivals)
+    given = {each.key_or_group: each.value() for each in edits}
+    tree: Any = OmegaConf.create(values | _unset_rivals(given | keywords))
     for edit in edits:
         if edit.is_delete():
             parent, _, key = edit.key_or_group.rpartition(".")
@@ -229,7 +303,7 @@ def _edited(values: Values, edits: Sequence[Override], keywords: Values) -> Valu
             OmegaConf.update(tree, edit.key_or_group, edit.value())
     tree.merge_with(keywords)
     edited: Any = OmegaConf.to_container(tree)
-    return edited
+    return _budgeted(edited, flatten(given) | flatten(keywords))
 
 
 def _with_tuples(value: Any) -> Any:

@@ -6,10 +6,11 @@ it is no part of a cell's name, so stored studies still open and finished cells 
 
 import hashlib
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, field, fields, is_dataclass
+from dataclasses import MISSING, asdict, field, fields, is_dataclass, replace
 from fnmatch import fnmatch
 from typing import Annotated, Any, Literal
 
@@ -17,13 +18,16 @@ import pydantic
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, WrapValidator
 from pydantic.dataclasses import dataclass
 
+from trunclab.arguments import merged
 from trunclab.errors import TrunclabError
+from trunclab.results.files import RUN_KEYS, TABLES
 from trunclab.truncation import MODES, SWITCH, Mode, find_mode
 
 MAX_SEEDS = 10_000
 FIRST_SEEDS = 10  # with which seeds=auto begins
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 QUESTION = ("compare", "claims", "margin")  # what a whole study asks; its folder remembers them
+FAMILY_KEYS = ("ignores", "search")  # of `algo`; they serve composing and searches, not a run
 # These say which runs to make and how. They change no run, so they are no part of a cell.
 LOGISTICS = (
     "seeds",
@@ -136,12 +140,24 @@ class Env:
     frame_stack: Annotated[int, Field(ge=1, le=64), Number]
     normalize: bool
     timeout_at: PositiveCount | None = None
+    native_limit: bool = False  # `time_limit` was found in the task, which is left to enforce it
+    action_bound: Positive | None = None
+    log_info: Annotated[
+        tuple[Annotated[str, Field(pattern=r"^[^\W\d][\w ./-]{0,63}$")], ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        _valid_values("a list of keys, each of letters, digits and _ . / -"),
+    ] = ()
 
     def __post_init__(self) -> None:
         if (self.id is None) == (self.factory is None):
             raise ValueError(
                 "give exactly one of env.id and env.factory, as in env=gym env.id=Acrobot-v1"
             )
+        taken = [*TABLES["episodes"], *TABLES["evaluations"], "return_se", "episodes", *RUN_KEYS]
+        for key in self.log_info:
+            if key.lower() in taken:
+                raise ValueError(f"env.log_info: {key} is repeated, or names a column of our own")
+            taken.append(key.lower())
 
     @property
     def name(self) -> str:
@@ -151,6 +167,11 @@ class Env:
     def step_limit(self) -> int | None:
         """`time_limit`, if it is a number."""
         return self.time_limit if isinstance(self.time_limit, int) else None
+
+    @property
+    def imposed_limit(self) -> int | None:
+        """The limit that trunclab enforces, in place of the task's."""
+        return None if self.native_limit else self.step_limit
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -198,8 +219,19 @@ class Train:
     envs: Annotated[int, Field(ge=1, le=1024), Number] = 1
     normalize_observations: bool = False
     normalize_rewards: bool = False
+    steps: PositiveCount | None = None  # the budget as it was asked for; `rounds` follows from it
 
     def __post_init__(self) -> None:
+        if self.steps and self.collect == "episode":
+            raise ValueError(
+                "train.steps needs rounds of a fixed length, and train.collect=episode counts its "
+                "budget in episodes; set train.rounds, or make train.collect a number of steps"
+            )
+        if self.steps and self.rounds != math.ceil(self.steps / int(self.collect)):
+            raise ValueError(
+                f"train.steps={self.steps} is not train.rounds={self.rounds} rounds of "
+                f"train.collect={self.collect} steps; give only one of the two, as a plain number"
+            )
         if self.envs > 1 and (self.collect == "episode" or self.collect % self.envs):
             raise ValueError(
                 f"train.collect={self.collect} counts the steps of all of a seed's environments, "
@@ -219,9 +251,12 @@ class Eval:
         PositiveCount | Annotated[float, Field(gt=0, lt=1)] | None,
         _valid_values("a number of rounds, a share of them such as 0.25, or null"),
     ]
-    episodes: Size
+    episodes: Annotated[
+        Literal["auto"] | Size, AnyCase, _valid_values("auto, or 1 to 65536 episodes")
+    ]
     time_limit: PositiveCount | None
     value_episodes: Annotated[int, Field(ge=0, le=65_536), Number]
+    kwargs: dict[str, JsonValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -280,6 +315,11 @@ class Config:
         return find_mode(self.truncation_mode)
 
     @property
+    def eval_env(self) -> Env:
+        """The task that greedy evaluation plays."""
+        return replace(self.env, kwargs=merged(self.env.kwargs, self.eval.kwargs))
+
+    @property
     def settings(self) -> dict[str, Any]:
         """All that decides a run's result besides its seed, as plain values."""
         return {k: v for k, v in self.to_dict().items() if k not in LOGISTICS and v is not None}
@@ -314,6 +354,8 @@ class Config:
             values |= {"seeds": first, "auto_seeds": True}
         if isinstance(values.get("env"), Mapping):
             values["env"] = _without_task_guard(dict(values["env"]))
+        if isinstance(values.get("algo"), Mapping):
+            values["algo"] = {k: v for k, v in values["algo"].items() if k not in FAMILY_KEYS}
         try:
             return cls(**values)
         except pydantic.ValidationError as error:

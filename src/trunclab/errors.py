@@ -1,17 +1,18 @@
 """The error that commands show without a traceback, and words for other errors."""
 
+import re
 import traceback
+from importlib.util import find_spec
 
 NOT_A_RUN = "{} is not a run; name a folder like <out>/<cell>/seed_0"
 # The extra that installs each optional module.
 EXTRAS = {
     "ale_py": "atari",
-    "box2d": "lunarlander",
+    "Box2D": "lunarlander",
     "cv2": "atari",
     "imageio": "watch",
     "minatar": "minatar",
     "mujoco": "mujoco",
-    "opencv": "atari",
     "pygame": "watch",
 }
 
@@ -36,8 +37,10 @@ def explain(error: BaseException) -> str:
     """Our own message, or one line on another's error, with the extra that would cure it."""
     if isinstance(error, TrunclabError):
         return str(error)
+    text = " ".join(f"{type(error).__name__}: {error}".split())
     if isinstance(error, ImportError) or type(error).__name__ == "DependencyNotInstalled":
+        words = re.findall(r"\w+", text.lower().replace("opencv", "cv2"))
         for module, extra in EXTRAS.items():
-            if module in str(error).lower():
+            if module.lower() in words and find_spec(module) is None:
                 return f"{module} is missing; in the trunclab checkout, pip install '.[{extra}]'"
-    return " ".join(f"{type(error).__name__}: {error}".split())
+    return text

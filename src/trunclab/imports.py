@@ -1,9 +1,22 @@
-"""When each module was imported, so that a later edit to its file is noticed."""
+"""When each module was imported, and which files modules and tasks open. Provenance reads both."""
 
+import importlib
+import os
 import sys
+import sysconfig
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+Opened = dict[str, bool]  # by path: whether it was ever opened for writing
 
 IMPORTED_AT: dict[str, float] = {}
+OPENED_BY_MODULE: dict[str, Opened] = defaultdict(dict)  # while it was being imported
+_TASK_CALLERS = ("trunclab.envs.", "trunclab.run.pay")
+_NOT_THE_USERS = ("/proc/", "/sys/", "/dev/", sysconfig.get_path("stdlib") + os.sep)
+_by_task: list[Opened] = [{}]
 
 
 class _Timekeeper:
@@ -14,4 +27,59 @@ class _Timekeeper:
         IMPORTED_AT[name] = time.time()
 
 
+@contextmanager
+def noting_files(opened: Opened) -> Iterator[None]:
+    """Add to `opened` the files that tasks and reward functions open meanwhile."""
+    _by_task.append(opened)
+    try:
+        yield
+    finally:
+        _by_task.pop()
+
+
+@contextmanager
+def noting_imports(after_each: Callable[[], None]) -> Iterator[None]:
+    """`importlib.import_module` opens nothing if the module is loaded, so it is watched too."""
+    machinery: Any = importlib._bootstrap
+    load = machinery._gcd_import
+
+    def watched(*arguments: Any, **options: Any) -> Any:
+        module = load(*arguments, **options)
+        if file := getattr(module, "__file__", None):
+            note_file(file)
+        after_each()
+        return module
+
+    machinery._gcd_import = watched
+    try:
+        yield
+    finally:
+        machinery._gcd_import = load
+
+
+def note_file(path: Any, is_written: bool = False) -> None:
+    """Credit it to the module that is being imported, or else to the task that is running."""
+    path = os.fsdecode(path)
+    if path.startswith(_NOT_THE_USERS) or "-packages" + os.sep in path:
+        return
+    frame: Any = sys._getframe(1)
+    while frame and (name := str(frame.f_globals.get("__name__"))) != "linecache":
+        if frame.f_code.co_name == "<module>" and name != "__main__":
+            opened = OPENED_BY_MODULE[name]
+        elif name.startswith(_TASK_CALLERS):
+            opened = _by_task[-1]
+        else:
+            frame = frame.f_back
+            continue
+        path = os.path.abspath(path)  # noqa: PTH100
+        opened[path] = is_written or opened.get(path, False)
+        return
+
+
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and not isinstance(arguments[0], int):
+        note_file(arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+
+
 sys.meta_path.insert(0, _Timekeeper)
+sys.addaudithook(_on_audit_event)

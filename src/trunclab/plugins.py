@@ -1,6 +1,7 @@
 """Finding what a setting names as `module:name`."""
 
 import pkgutil
+import sys
 from typing import Any
 
 from trunclab.errors import TrunclabError, explain
@@ -19,3 +20,15 @@ def resolve(key: str, name: str) -> Any:
     if not callable(target := find(key, name)):
         raise TrunclabError(f"{key}={name}: must name a function or class, as module:name")
     return target
+
+
+def patched_methods(kind: type) -> dict[str, Any]:
+    """Those of a task's class, and of its bases, that were put in from another module."""
+    return {
+        name: member
+        for base in kind.__mro__
+        if base.__module__.startswith(("gymnasium.envs.", "trunclab."))
+        for name, member in vars(base).items()
+        if callable(member)
+        if getattr(member, "__globals__", None) is not vars(sys.modules[base.__module__])
+    }

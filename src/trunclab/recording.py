@@ -39,6 +39,7 @@ def record(run_dir: Path, output: Path, episodes: int, seed: int, steps: int) ->
             )
     returns: list[float] = []
     with opened(settings, run_seed, render_mode="rgb_array") as env, atomic(output) as file:
+        policy.restore_wrappers(env)
         frames = islice(_frames(env, policy, range(seed, seed + episodes), returns), steps + 1)
         try:
             write(file, frames, env.metadata.get("render_fps") or 15)

@@ -26,6 +26,7 @@ class Part:
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     kind: str = "number"  # "number" is used as it is; "pixel", "scaled" and "category" are not
+    is_stacked: bool = False  # its first axis holds frames that the task's own wrapper stacked
 
     @cached_property
     def size(self) -> int:
@@ -44,6 +45,7 @@ class Spaces:
     action_low: tuple[float, ...] = ()  # a Box's bounds, flattened
     action_high: tuple[float, ...] = ()
     masked: bool = False  # the task says which actions each state allows
+    mask_key: str | None = None  # where in the observation it says so, if it does there
 
     @cached_property
     def width(self) -> int:
@@ -72,17 +74,12 @@ class Spaces:
         """Each picture's place in `parts`, and the shape of one of its frames."""
         found = []
         for index, part in enumerate(self.parts):
-            frame = part.shape[self.frame_stack > 1 :]
+            frame = part.shape[(self.frame_stack > 1) + part.is_stacked :]
             if len(frame) == 2 and min(frame) >= 36:
                 frame = (*frame, 1)
             if part.kind != "category" and len(frame) == 3 and sorted(frame)[1] >= 5:
                 found.append((index, frame))
         return tuple(found)
-
-    @property
-    def image(self) -> tuple[int, ...] | None:
-        """The shape of one frame, if the whole observation is a picture."""
-        return self.images[0][1] if self.images and len(self.parts) == 1 else None
 
     def encode(
         self, observation: Any, row: NDArray[Any], mask: Any = None, is_final: bool = False
@@ -114,7 +111,8 @@ class Spaces:
                 raise ValueError("an observation does not fit its space's uint8 or bool")
             start += part.size
         if self.masked:
-            allowed = self.allowed(mask)
+            is_inside = mask is None and self.mask_key
+            allowed = self.allowed(observation[self.mask_key] if is_inside else mask)
             if not (is_any := np.count_nonzero(allowed)) and not is_final:
                 raise ValueError("an action mask allows no action, though the episode goes on")
             row[start:] = allowed if is_any else True

@@ -10,4 +10,6 @@ train:
   target_every: 250
   lr: 1.0e-4
   lr_decay: 0.0
+  normalize_observations: false
+  normalize_rewards: false
   epsilon: {start: 1.0, end: 0.01, rounds: 25000}

@@ -12,5 +12,6 @@ train:
   optimizer: sgd
   lr: 1.0e-3
   lr_decay: 0.0
-  grad_clip: null
+  normalize_observations: false
+  normalize_rewards: false
   epsilon: {start: 0.9, end: 0.01, rounds: 200}

@@ -13,4 +13,6 @@ train:
   n_step: 10
   target_every: 100
   lr: 4.0e-3
+  normalize_observations: false
+  normalize_rewards: false
   epsilon: {start: 1.0, end: 0.15, rounds: 500}

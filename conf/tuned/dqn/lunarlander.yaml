@@ -13,4 +13,6 @@ train:
   n_step: 3
   target_every: 200
   lr: 1.0e-3
+  normalize_observations: false
+  normalize_rewards: false
   epsilon: {start: 1.0, end: 0.03, rounds: 3000}

@@ -13,4 +13,6 @@ train:
   n_step: 5
   target_every: 200
   lr: 2.0e-3
+  normalize_observations: false
+  normalize_rewards: false
   epsilon: {start: 1.0, end: 0.05, rounds: 1500}

@@ -6,7 +6,8 @@ train:
   warmup: 200
   target_every: 25
   lr: 2.0e-3
-  grad_clip: null
+  normalize_observations: false
+  normalize_rewards: false
   epsilon: {start: 1.0, end: 0.3, rounds: 1250}
 
 eval:

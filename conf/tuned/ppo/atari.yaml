@@ -13,3 +13,4 @@ train:
   envs: 8
   batch_size: 256
   lr: 2.5e-4
+  normalize_observations: false

@@ -5,3 +5,4 @@ train:
   collect: 2048
   envs: 1
   lr: 3.0e-4
+  grad_clip: 0.5

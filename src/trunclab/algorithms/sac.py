@@ -86,7 +86,8 @@ class SAC(Agent):
             raise TrunclabError("this agent needs SAC's settings; add algo=sac")
         if np.abs([setup.spaces.action_low, setup.spaces.action_high]).max() >= UNBOUNDED:
             raise TrunclabError(
-                f"SAC needs bounded actions; for {self.config.env.name} use algo=ppo"
+                f"SAC needs bounded actions; for {self.config.env.name} set env.action_bound, or "
+                "use algo=ppo"
             )
         self.settings = setup.config.sac
         self.actor, self.critics = Actor(setup, self.settings.temperature), Critics(setup)

@@ -6,7 +6,14 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from trunclab.analysis.cells import MODE, TASK_KEYS, Cell
-from trunclab.analysis.comparisons import NOTHING_LEARNED, Judged, Pair, beats_random, differing
+from trunclab.analysis.comparisons import (
+    NOTHING_LEARNED,
+    Judged,
+    Pair,
+    beats_random,
+    differing,
+    greedy_failures,
+)
 from trunclab.analysis.groups import Group, Names, is_under, setting
 from trunclab.analysis.tables import number
 
@@ -78,6 +85,14 @@ def _about_pair(pair: Pair, names: Names) -> Iterator[str]:
         yield (
             f"No episode timed out{where}. If {a.task} has a deadline, it may report it as "
             "a termination; trunclab-check can tell."
+        )
+    for arm in greedy_failures(pair):
+        means = pair.group.arms[arm].scores.mean()
+        yield (
+            f"{names.of(pair.group.key, arm)} ({_name(pair.group, names)}): its greedy return, "
+            f"{number(means.eval_return)}, is far below its {number(means.final_return)} in "
+            "training. Without its random actions the policy may get stuck, so the verdict rests "
+            "on the training return."
         )
     if max(len(cell.scores) for cell in cells) == 1:
         yield f"One seed{where} gives no interval and no verdict."

@@ -18,13 +18,20 @@ from trunclab.truncation import is_timeout
 
 MODE = "truncation_mode"
 # Cells that differ in one of these play different games.
-TASK_KEYS = ("env.id", "env.factory", "env.kwargs.", "env.time_limit", "eval.time_limit")
+TASK_KEYS = (
+    "env.id",
+    "env.factory",
+    "env.kwargs.",
+    "env.time_limit",
+    "eval.time_limit",
+    "eval.kwargs.",
+)
 # The margins come from this many seeds of a cell, so adding more does not move them.
 PILOT = FEWEST_FOR_EQUIVALENCE
 SCORES = [
     *("final_return", "eval_return", "area_under_curve", "episodes_to_threshold"),
     *("steps_to_threshold", "final_sd", "drawdown", "value_bias", "reached_threshold"),
-    *("value_obtained", "value_error"),
+    *("value_obtained", "value_error", "eval_return_se", "success"),
 ]
 RANDOM = {"final_return": "random_training_return", "eval_return": "random_return"}
 
@@ -57,6 +64,19 @@ class Cell:
     @property
     def has_own_evaluation_limit(self) -> bool:
         return self.keys.get("eval.time_limit", "None") != "None"
+
+    @property
+    def is_held_out(self) -> bool:
+        return any(key.startswith("eval.kwargs.") for key in self.keys)
+
+    @property
+    def evaluates_as_it_trains(self) -> bool:
+        limits = ("None", self.keys.get("env.time_limit"))
+        return not self.is_held_out and self.keys.get("eval.time_limit", "None") in limits
+
+    def random(self, metric: str) -> pd.Series:
+        """By seed, what a random policy scores on `final_return` or `eval_return`."""
+        return self.runs.get(RANDOM.get(metric), pd.Series()).astype(float)
 
     @property
     def positions(self) -> metrics.Array:
@@ -92,15 +112,19 @@ def _cell(
     keys = _keys(name, runs)
     collect, rounds = keys["train.collect"], int(keys["train.rounds"])
     unit, budget = ("episodes", 1) if collect == "episode" else ("steps", int(collect))
-    sane = metrics.largest_sane_value(
-        episodes.shaped_return.to_numpy(), episodes.length.to_numpy(), float(keys["train.gamma"])
-    )
+    # Rewards may cancel within an episode; and a network's own noise is in raw rewards' unit.
+    floor = 100.0 if keys.get("train.normalize_rewards") != "True" else 0.0
+    at_least = np.fmax.reduce(evaluations.value_obtained.abs().to_numpy(), initial=floor)
+    rewards, lengths = episodes.shaped_return.to_numpy(), episodes.length.to_numpy()
+    sane = metrics.largest_sane_value(rewards, lengths, float(keys["train.gamma"]), at_least)
     final = evaluations.drop_duplicates("seed", keep="last")
     exploded = runs.index.isin(final.seed[final.value_predicted.abs() > sane])
     is_done = runs.status == "done"
     runs = runs.assign(diverged=runs.diverged | (exploded & is_done))
     healthy = runs.index[is_done & ~runs.diverged]
-    timeouts = is_timeout(episodes.terminated, episodes.truncated)
+    timeouts, endings = is_timeout(episodes.terminated, episodes.truncated).sum(), len(episodes)
+    if runs.endings.notna().any():  # one of a monitor's episodes may hold several
+        timeouts, endings = runs.timeouts.sum(), runs.endings.sum()
     return Cell(
         name,
         keys,
@@ -111,7 +135,7 @@ def _cell(
         evaluations[evaluations.seed.isin(healthy)],
         values[values.seed.isin(healthy)],
         threshold=float(runs.threshold.astype(float).max()),
-        timeout_fraction=float(timeouts.mean()) if len(timeouts) else np.nan,
+        timeout_fraction=float(timeouts / endings) if endings else np.nan,
     )
 
 
@@ -155,7 +179,9 @@ def _score(cell: Cell, worst: float, best: float, worst_greedy: float) -> None:
     rows_of = episodes.groupby("seed").indices
     all_ends = episodes["episode" if cell.unit == "episodes" else "env_steps"].to_numpy(float)
     all_returns = episodes["return"].to_numpy(float)
-    evaluations = cell.evaluations.rename(columns={"return": "eval_return"})
+    evaluations = cell.evaluations.rename(
+        columns={"return": "eval_return", "return_se": "eval_return_se"}
+    )
     evaluated = {row["seed"]: row for row in evaluations.to_dict("records")}  # the last of each
     widths = np.diff(metrics.curve_edges(budget))
 
@@ -176,6 +202,8 @@ def _score(cell: Cell, worst: float, best: float, worst_greedy: float) -> None:
         own[f"{cell.unit}_to_threshold"] = own["to_threshold"]
 
     cell.scores = pd.DataFrame(list(scores.values()), list(scores), SCORES, dtype=float)
+    if any(table.get("success", pd.Series()).notna().any() for table in (episodes, evaluations)):
+        cell.scores["success"] = cell.scores.success.fillna(0.0)  # it may be given only when true
     if np.isnan(cell.threshold):
         cell.scores[["reached_threshold", f"{cell.unit}_to_threshold"]] = np.nan
     # It is withheld where a cut spoiled it, often in the best seeds. The rest are no fair sample.

@@ -17,8 +17,11 @@ from trunclab.config import Claim
 from trunclab.truncation import MODES
 
 CLAIMS = get_args(Claim)  # those that a study has to settle, unless it names fewer
+ROUNDING = 1e-9  # relative, so that no verdict depends on the reward's unit
+FAR_BELOW = 0.25  # of what training gained on a random policy
 SIDE_WEIGHT = 0.1  # of any test but a claim's main one, in sharing out the error rate
 SAME_EXPERIMENT = "same experiment: no episode timed out"
+SAME_RUNS = "same experiment: the runs are identical"
 ALL_DIVERGED = "no answer: every run diverged"
 NO_UPDATES = "no answer: no update ran"
 NOTHING_LEARNED = "no answer: nothing was learned"
@@ -167,7 +170,8 @@ def _tests(pair: Pair, scale: float | None) -> Iterator[_Test]:
         )
         return
     # Exploration and the training limit colour the training return, unless both arms share them.
-    prefers_greedy = pair.group.key != MODE or a.has_own_evaluation_limit
+    prefers_greedy = pair.group.key != MODE or a.has_own_evaluation_limit or a.is_held_out
+    prefers_greedy = prefers_greedy and not greedy_failures(pair)
     order = sorted(samples, key=lambda name: not (prefers_greedy and name == "eval_return"))
     main = {METRICS[name].claim: name for name in reversed(order)}
     scales, untestable = _scales(a, b, scale), _untestable(pair)
@@ -186,6 +190,29 @@ def _tests(pair: Pair, scale: float | None) -> Iterator[_Test]:
             row.margin = metric.margin * scales[metric.scale]
             weight = 1.0 if row.is_main and row.claim in pair.asked else SIDE_WEIGHT
             yield _Test(row, difference, weight, untestable)
+
+
+def greedy_failures(pair: Pair) -> list[str]:
+    """The arms whose policy scores far less without its randomness than with it.
+
+    Their greedy return says little of what they learned. Like a margin, this rests on the first
+    seeds, so adding more does not change which metric decides.
+    """
+    span, failures = _size(pair.cells, "final_return"), []
+    for arm, cell in zip((pair.a, pair.b), pair.cells, strict=True):
+        pilot = cell.scores[:PILOT]
+        if cell.evaluates_as_it_trains:
+            falls = pilot.final_return - pilot.eval_return
+        elif (
+            not cell.is_held_out and (pilot.final_return > cell.random("final_return").mean()).any()
+        ):
+            falls = cell.random("eval_return").reindex(pilot.index) - pilot.eval_return
+        else:
+            continue
+        noise = np.nan_to_num((pilot.eval_return_se**2).mean() / max(len(pilot), 1)) ** 0.5
+        if falls.mean() > max(FAR_BELOW * span, 3 * noise):
+            failures.append(arm)
+    return failures
 
 
 def _samples(a: Cell, b: Cell) -> Iterator[tuple[str, tuple[Array, Array]]]:
@@ -234,6 +261,8 @@ def _untestable(pair: Pair) -> str | None:
         is_blind = all(arm in MODES and not MODES[arm].sees_clock for arm in (pair.a, pair.b))
         if is_blind or a.scores.equals(b.scores):  # a user's mode is not imported to ask it
             return SAME_EXPERIMENT
+    if pair.group.key != MODE and _are_identical(a, b):
+        return SAME_RUNS
     if all("updates" in cell.runs and not cell.runs.updates.gt(0).any() for cell in cells):
         return NO_UPDATES
     # Modes train alike, so one that learns shows that the others had their chance.
@@ -244,23 +273,33 @@ def _untestable(pair: Pair) -> str | None:
     return None if has_learned else NOTHING_LEARNED
 
 
+def _are_identical(a: Cell, b: Cell) -> bool:
+    """To the last digit of their predicted values, which any effect on learning would move."""
+    has_values = len(a.evaluations) > 0 and a.evaluations.value_predicted.notna().all()
+    tables = ((a.evaluations, b.evaluations), (a.episodes, b.episodes))
+    return has_values and all(np.array_equal(x, y, equal_nan=True) for x, y in tables)
+
+
 def _beats(a: Cell, b: Cell) -> bool:
     """Greedy returns can show what a random policy's few episodes are too noisy to."""
     gains = (a.scores.eval_return - b.scores.eval_return).dropna().to_numpy()
+    gains = gains - ROUNDING * a.scores.eval_return.abs().max()
     return a.game == b.game and len(gains) > 1 and statistics.is_clearly_positive(gains)
 
 
 def beats_random(cell: Cell) -> bool | None:
     """On the whole, or in one seed beyond doubt. None if no random policy's score is known."""
     verdict = None
-    for metric, column in RANDOM.items():
-        random = cell.runs.get(column, pd.Series()).astype(float)
+    for metric in RANDOM:
+        random = cell.random(metric)
         if len(gains := (cell.scores[metric] - random).dropna()):
-            # A random policy's score is a mean of ten episodes.
+            # A random policy's score may be a mean of as few as ten episodes.
             noise = np.sqrt(np.nan_to_num(random.var()) + cell.scores.final_sd**2 / 10)
-            stands_out = metric == "final_return" and (gains - 4 * noise > 1e-9).any()
-            is_alone_above = len(gains) == 1 and gains.iloc[0] > 0
-            if stands_out or is_alone_above or statistics.is_clearly_positive(gains.to_numpy()):
+            rounding = ROUNDING * random.abs().max()
+            stands_out = metric == "final_return" and (gains - 4 * noise > rounding).any()
+            gains = gains.to_numpy() - rounding
+            is_alone_above = len(gains) == 1 and gains[0] > 0
+            if stands_out or is_alone_above or statistics.is_clearly_positive(gains):
                 return True
             verdict = False
     return verdict
@@ -292,22 +331,22 @@ def _scales(a: Cell, b: Cell, chosen: float | None) -> dict[str, float]:
     returns = np.concatenate([a.pilot_returns, b.pilot_returns])
     holds = a.threshold == b.threshold and 0 < np.sum(returns >= a.threshold) < len(returns)
     threshold = abs(a.threshold) if holds else 0.0
-
-    def size(metric: str) -> float:
-        """The most that an arm gained on a random policy or, if that is unknown, on zero."""
-        gains, levels = [], []
-        for cell in (a, b):
-            pilot = cell.scores[metric][:PILOT]
-            random = cell.runs.get(RANDOM.get(metric), pd.Series()).reindex(pilot.index)
-            gains.append(abs((pilot - random.astype(float)).mean()))
-            levels.append(pilot.abs().mean())
-        sizes = (np.fmax.reduce(each, initial=0) for each in (gains, levels))
-        return next((float(each) for each in sizes if each > 1e-9), 1.0)
-
     is_own = a.has_own_evaluation_limit and a.keys["eval.time_limit"] != a.keys["env.time_limit"]
+    is_other = is_own or a.is_held_out
     return {
-        "training": (0 if is_own else chosen) or threshold or size("final_return"),
-        "greedy": chosen or (0 if is_own else threshold) or size("eval_return"),
+        "training": (0 if is_own else chosen) or threshold or _size((a, b), "final_return"),
+        "greedy": chosen or (0 if is_other else threshold) or _size((a, b), "eval_return"),
         "budget": min(a.budget, b.budget),
-        "value": size("value_obtained"),
+        "value": _size((a, b), "value_obtained"),
     }
+
+
+def _size(cells: Iterable[Cell], metric: str) -> float:
+    """The most that an arm gained on a random policy or, if that is unknown, on zero."""
+    gains, levels = [], []
+    for cell in cells:
+        pilot = cell.scores[metric][:PILOT]
+        gains.append(abs((pilot - cell.random(metric).reindex(pilot.index)).mean()))
+        levels.append(pilot.abs().mean())
+    gain, level = (float(np.fmax.reduce(each, initial=0)) for each in (gains, levels))
+    return gain if gain > ROUNDING * level else level or 1.0

@@ -33,6 +33,10 @@ UNANSWERED = {
         "no episode timed out, so the modes were the same experiment",
         "Set an env.time_limit that episodes reach.",
     ),
+    comparisons.SAME_RUNS: (
+        "their runs are identical, so the setting had no effect here",
+        "Check that this algorithm and task use the setting.",
+    ),
     comparisons.NO_SHARED_SEEDS: ("they have no seed in common", "Run the same seeds in both."),
 }
 ONLY_VALUES = (

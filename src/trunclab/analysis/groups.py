@@ -153,7 +153,7 @@ def _swept(cells: list[Cell], compared: str) -> list[str]:
     chosen: list[str] = []
 
     def leads(key: str) -> bool:
-        return key.startswith(TASK_KEYS) or _is_compared(key, compared)
+        return key.startswith((*TASK_KEYS, "train.steps")) or _is_compared(key, compared)
 
     for key in sorted(keys, key=lambda k: (k not in naming, k != compared, not leads(k))):
         leaders = ["algo", *filter(leads, chosen)]

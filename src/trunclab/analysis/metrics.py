@@ -88,8 +88,8 @@ def distance_from_median(scores: Array) -> Array:
     return np.abs(scores - np.quantile(scores, 0.5, axis=-1, keepdims=True, method="lower"))
 
 
-def largest_sane_value(rewards: Array, lengths: Array, gamma: float) -> float:
+def largest_sane_value(rewards: Array, lengths: Array, gamma: float, at_least: float) -> float:
     """Ten times what the richest episode would be worth if it went on for ever."""
     horizon = 1 / max(1 - gamma, 1e-4)
     worth = np.abs(rewards) * np.maximum(horizon / lengths, 1)
-    return 10 * float(worth.max(initial=100))
+    return 10 * float(worth.max(initial=at_least)) or math.inf

@@ -15,8 +15,10 @@ FEWEST_TO_STOP_ON_EQUIVALENCE = 20
 
 
 def wanted_seeds(out: Path, cells: Sequence[str], max_seeds: int) -> dict[str, int]:
-    """Each named cell should have seeds 0 to count - 1. Train them and ask again, until no count
-    grows. The answer rests only on whole rounds, so an interrupted study takes the same path.
+    """Each named cell, and any that it is compared with, should have seeds 0 to count - 1.
+
+    Train them and ask again, until no count grows. The answer rests only on whole rounds, so an
+    interrupted study takes the same path.
     """
     stored = {cell.name: cell for cell in load_cells(out)[1]} if any(out.glob("*/seed_*")) else {}
     present = {name: set(cell.runs.index) for name, cell in stored.items()}
@@ -28,11 +30,12 @@ def wanted_seeds(out: Path, cells: Sequence[str], max_seeds: int) -> dict[str, i
 
     for pair in judge_study(list(stored.values()), read_study(out)).pairs:
         names = [cell.name for cell in pair.cells]
-        if needs := [_needed(row) for row in pair.claims if not is_settled(row)]:
-            count = int(next_count(min(has[name] for name in names), max(needs)))
-            # A cell that this command does not train is as far as its partner need go.
-            count = min(count, max_seeds, *(has[name] for name in names if name not in wanted))
-            wanted |= {name: max(wanted[name], count) for name in names if name in wanted}
+        count, fewest = min(STEP, max_seeds), min(has[name] for name in names)
+        needs = [_needed(row) for row in pair.claims if not is_settled(row)]
+        if needs and fewest >= count:
+            count = min(int(next_count(fewest, max(needs))), max_seeds)
+        if set(names) & set(cells):
+            wanted |= {name: max(wanted.get(name, 0), count) for name in names if has[name] < count}
     return wanted
 
 

@@ -142,7 +142,7 @@ def unseen_collapse_rate(seeds: Array | int, claims: float) -> Any:
 def is_clearly_positive(values: Array) -> bool:
     """A one-sided t-test at 0.5%."""
     gain = paired(values)
-    return bool(gain.mean > stdtrit(gain.freedom, 0.995) * np.sqrt(gain.variance) + 1e-9)
+    return bool(gain.mean > stdtrit(gain.freedom, 0.995) * np.sqrt(gain.variance))
 
 
 def interquartile_mean(values: Array) -> float:

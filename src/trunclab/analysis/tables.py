@@ -20,6 +20,7 @@ SUMMARY = [
     *("final_return_mean", "final_return_sd", "final_return_iqm", "eval_return_median"),
     *(f"{name}_mean" for name in MEANS),
     *("never_reached_threshold", "timeout_fraction"),
+    *("final_return_seeds", "eval_return_se", "random_return", "success"),
 ]
 HEADINGS = {
     MODE: "mode",
@@ -28,6 +29,8 @@ HEADINGS = {
     "final_return_sd": "sd",
     "final_return_iqm": "IQM",
     "eval_return_mean": "greedy",
+    "random_return": "random",
+    "success": "success",
     "value_bias_mean": "value bias",
     "timeout_fraction": "timeouts",
     "p_holm": "p (Holm)",
@@ -36,7 +39,7 @@ LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[*"},  # the `\\` before a row would take them as its own
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"},
 }
 
 
@@ -57,10 +60,20 @@ def summary_table(cells: list[Cell]) -> pd.DataFrame:
                 "eval_return_median": scores.eval_return.dropna().median(),
                 "never_reached_threshold": (reached == 0).sum() if len(reached) else np.nan,
                 "timeout_fraction": cell.timeout_fraction,
+                "final_return_seeds": len(final),
+                "eval_return_se": _standard_error(scores),
+                "random_return": cell.random("eval_return").mean(),
+                "success": scores.success.mean(),
             }
             | scores.mean().add_suffix("_mean").to_dict()
         )
     return pd.DataFrame(rows, columns=[*KEYS, *SUMMARY, *_swept(cells)])
+
+
+def _standard_error(scores: pd.DataFrame) -> float:
+    """Of the mean greedy return: over seeds, or over their episodes if that is larger."""
+    within = np.sqrt((scores.eval_return_se**2).mean() / max(len(scores), 1))
+    return float(np.fmax(scores.eval_return.sem(), within))
 
 
 def seed_table(cells: list[Cell]) -> pd.DataFrame:
@@ -146,7 +159,21 @@ def interval(low: float, high: float) -> str:
 
 def readable_summary(summary: pd.DataFrame, names: Names) -> pd.DataFrame:
     columns = ["setting", "algo", MODE, "seeds", "diverged", *list(HEADINGS)[2:-1]]
-    return _readable(summary[columns], names)
+    rows = list(summary.itertuples())
+    table = summary[columns].assign(
+        final_return_mean=[
+            number(row.final_return_mean)
+            + f" ({row.final_return_seeds} of {row.seeds} seeds)"
+            * (0 < row.final_return_seeds < row.seeds)
+            for row in rows
+        ],
+        eval_return_mean=[
+            number(row.eval_return_mean)
+            + f" ± {number(row.eval_return_se)}" * (row.eval_return_se >= 0)
+            for row in rows
+        ],
+    )
+    return _readable(table, names)
 
 
 def readable_comparisons(comparisons: pd.DataFrame, names: Names) -> pd.DataFrame:

@@ -18,7 +18,8 @@ from trunclab.audit.play import Episode, as_numbers, explore, is_small, replay
 from trunclab.config import Env
 from trunclab.envs.describe import describe_spaces
 from trunclab.envs.make import opened
-from trunclab.envs.trial import Action, own_limit
+from trunclab.envs.trial import Action, own_limit, set_limit
+from trunclab.envs.wrappers import limit_wrappers
 from trunclab.errors import explain
 from trunclab.spaces import Spaces
 
@@ -54,14 +55,18 @@ class Audit:
 def audit(settings: Env, seconds: float) -> Audit:
     """Each check opens copies of its own, one after another: some simulators allow only one."""
     with opened(settings) as env:
-        spaces, limit, stacked = describe_spaces(env, settings), env.limit, len(env.inner_limits)
+        spaces, stacked = describe_spaces(env, settings), len(limit_wrappers(env.stack))
+    limit = settings.step_limit
     try:
+        with opened(settings) as env:
+            limit = set_limit(env, spaces)
         with opened(settings) as env:
             longest = limit or LONGEST_EPISODE
             episodes = explore(env, spaces, longest, seconds, int(seconds * STEPS_PER_SECOND))
         deadline = list(_disguised_timeouts(spaces, episodes))
         own = list(_own_truncation(settings, spaces, episodes, limit))
-        is_limited = limit or any(finding.setting for finding in deadline + own)
+        is_limited = limit or (stacked and not settings.time_limit)
+        is_limited = is_limited or any(finding.setting for finding in deadline + own)
         findings = [
             *_reproducibility(settings, spaces, episodes),
             *_stacked_limits(0 if settings.wrappers else stacked),
@@ -144,8 +149,8 @@ def _stacked_limits(count: int) -> Iterator[Finding]:
     if count > 1:
         yield Finding(
             "fault",
-            f"Nested limits: it has {count} TimeLimit wrappers. trunclab replaces them all, but "
-            "elsewhere the shortest wins. Keep one.",
+            f"Nested limits: it has {count} TimeLimit wrappers, and the shortest wins unless "
+            "env.time_limit replaces them all. Keep one.",
         )
 
 

@@ -62,9 +62,10 @@ def _play(
 ) -> Episode:
     episode = Episode(seed)
     for t, (row, action, reward, *flags) in enumerate(moments(env, spaces, seed, choose)):
-        if not (math.isfinite(reward) and np.isfinite(row).all()):
+        if not (math.isfinite(reward) and (flags[0] or np.isfinite(row).all())):
             what = "an observation" if math.isfinite(reward) else "a reward"
             raise ValueError(f"{what} is not finite at step {t}")
+        row = np.nan_to_num(row) if flags[0] else row  # no target reads a terminal observation
         kept = row.astype(np.float32).tobytes() if is_small(spaces) else blake2b(row.data).digest()
         episode.observations.append(kept)
         if t:

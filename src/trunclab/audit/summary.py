@@ -52,7 +52,7 @@ class Summary:
 
     def __repr__(self) -> str:
         limit, count = self.audit.limit, len(self.audit.episodes)
-        has = f"a limit of {limit} steps" if limit else "no registered limit"
+        has = f"a limit of {limit} steps" if limit else "no registered limit at a fixed step"
         lines = [f"{self.name} has {has}." + f" In {count} episodes of random play:" * bool(count)]
         for ending, lengths in self.audit.endings.items():
             lines.append(

@@ -1,6 +1,7 @@
 """What all commands share."""
 
 import atexit
+import faulthandler
 import gc
 import os
 import sys
@@ -22,6 +23,8 @@ def command() -> Iterator[None]:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # An installed command, unlike `python train.py`, would not find the user's `my_env.py`.
     sys.path.append(str(Path.cwd()))
+    if sys.__stderr__ and not faulthandler.is_enabled():
+        faulthandler.enable(sys.__stderr__, all_threads=False)  # or a crash would print nothing
     atexit.register(gc.freeze)  # spares the interpreter a last, slow search for garbage
     try:
         yield

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
 
-from trunclab.composition import Composer, parsed
+from trunclab.composition import Composed, Composer, checked, overruled, parsed, readable_errors
 from trunclab.config import Config
 from trunclab.errors import TrunclabError
 
@@ -47,11 +47,17 @@ class Sweep:
     def grid(self) -> None:
         hydra: Any = OmegaConf.to_container(self._hydra)  # each cell resolves its own words
         params = [f"{key}={values}" for key, values in (hydra["sweeper"]["params"] or {}).items()]
-        configs = [self._config(words) for words in _grid([*params, *hydra["overrides"]["task"]])]
+        grid = _grid([*params, *hydra["overrides"]["task"]])
+        composed = [self._composed(words) for words in grid]
+        if unused := set.intersection(*(set(each.unused) for each in composed)):
+            raise composed[0]._replace(unused=sorted(unused)).unused_error()
+        configs = [checked(each, self._hydra) for each in composed]
+        _require_distinct(grid, composed, configs)
         from trunclab.study.cell import checked_cells
 
         self._command = _continuing_command(self._out)
         cells = checked_cells(configs)
+        _require_distinct(grid, composed, [cell.config for cell in cells])
         gc.freeze()  # spares each later search for garbage the libraries' many objects
         self._study.train(cells)
 
@@ -82,16 +88,19 @@ class Sweep:
         studies.append(cleanup.enter_context(opened(self._folder, self._launcher(), self._command)))
         return studies[-1]
 
-    def _config(self, words: Sequence[str]) -> Config:
-        return self._composer.config(words, {"out": self._out}, self._hydra)
+    def _composed(self, words: Sequence[str]) -> Composed:
+        with readable_errors():
+            return self._composer.compose(words, {"out": self._out})
 
     def _valid_cell(self, words: Sequence[str]) -> "Cell | None":
         from trunclab.study.cell import Cell
         from trunclab.study.plan import Job, plan
         from trunclab.study.provenance import SourceChanged
 
+        if (composed := self._composed(words)).unused:
+            raise composed.unused_error()
         try:
-            cell = Cell.checked(self._config(words))
+            cell = Cell.checked(checked(composed, self._hydra))
             plan([Job(cell, cell.config.seeds)], self._study.launcher.cores)
         except SourceChanged:
             raise
@@ -119,7 +128,8 @@ class Sweep:
 
     def _launcher(self) -> "Launcher":
         """Hydra's launchers would compose each job again, so only their settings are used."""
-        from trunclab.study.workers import Cluster, on_this_machine
+        from trunclab.study.cell import was_cut_off
+        from trunclab.study.workers import Cluster, Workers, on_this_machine
 
         settings: Any = OmegaConf.to_container(self._hydra.launcher, resolve=True)
         del settings["_target_"]
@@ -127,16 +137,20 @@ class Sweep:
             return Cluster(settings)
         if settings and "n_jobs" not in settings:
             raise TrunclabError("hydra/launcher must be joblib, basic, slurm or one of submitit's")
-        return on_this_machine(settings.get("n_jobs", 1))
+        if (workers := settings.get("n_jobs", 1)) == 1 and was_cut_off(self._folder):
+            print("A process died in this study, so runs now train in a worker.", file=sys.stderr)
+            return Workers(1)
+        return on_this_machine(workers)
 
 
 def _grid(words: Sequence[str]) -> list[tuple[str, ...]]:
-    """The words of each cell. Of two words for one key, the later counts."""
+    """The words of each cell. Of two words for one key the later counts, but dicts are merged."""
     overrides = {}
     for index, override in enumerate(map(parsed, words)):
         key = override.get_key_element().lstrip("+")
-        adds_up = not override.is_sweep_override() and (
-            override.is_add() or isinstance(override.value(), dict)
+        value = getattr(override.value(), "list", [override.value()])[0]  # a sweep's first
+        adds_up = isinstance(value, dict) or (
+            override.is_add() and not override.is_sweep_override()
         )
         overrides[index if adds_up else key] = override
     axes = []
@@ -150,7 +164,23 @@ def _grid(words: Sequence[str]) -> list[tuple[str, ...]]:
             axes.append([str(override.input_line)])
     if math.prod(map(len, axes)) > MAX_CELLS:
         raise TrunclabError(f"a sweep has at most {MAX_CELLS} cells; for many seeds use seeds=N")
-    return list(product(*axes))
+    return list(dict.fromkeys(product(*axes)))
+
+
+def _require_distinct(
+    grid: Sequence[Sequence[str]], composed: Sequence[Composed], configs: Sequence[Config]
+) -> None:
+    first: dict[str, int] = {}
+    for later, config in enumerate(configs):
+        if (earlier := first.setdefault(repr(config), later)) != later:
+            a, b = (
+                " ".join(w for w in grid[i] if w not in grid[j])
+                for i, j in ((earlier, later), (later, earlier))
+            )
+            why = overruled(composed[earlier], composed[later]) or "sweep only one of them"
+            if "env.time_limit=" in a:
+                why = f"the limit that binds in both is {config.env.time_limit}"
+            raise TrunclabError(f"{a} and {b} would be the same cell: {why}")
 
 
 def _continuing_command(out: str) -> str:

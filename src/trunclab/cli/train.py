@@ -58,7 +58,7 @@ def _shows_settings(words: list[str], folders: tuple[str, ...]) -> bool:
         return False
     with readable_errors():
         setup_globals()
-        values = Composer.of(*folders).values(words, {})
+        values = Composer.of(*folders).compose(words, {}).values
         values = {key: value for key, value in values.items() if key != "hydra"}
         print(OmegaConf.to_yaml(values, resolve=flags.resolve), end="")
     return True

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -10,32 +12,52 @@ from numpy.typing import NDArray
 
 from trunclab.compiled import njit
 from trunclab.config import Env
-from trunclab.envs.batch import EnvBatch, GymBatch, State
+from trunclab.envs.batch import EnvBatch, State
+from trunclab.envs.gym_batch import GymBatch
+from trunclab.envs.make import opened
 from trunclab.envs.pcg import draw, seed_generator
 from trunclab.envs.tabular import TabularBatch
+from trunclab.envs.trial import at_random, moments
+from trunclab.plugins import patched_methods
 from trunclab.spaces import Spaces
 
 Array = NDArray[Any]
+COMPARED_STEPS = 60
 
 
-def make_batch(
-    settings: Env, spaces: Spaces, seeds: Sequence[int], limit: int | None = None
-) -> EnvBatch:
+def make_batch(settings: Env, spaces: Spaces, seeds: Sequence[int]) -> EnvBatch:
     """A lane for each of `seeds`: compiled if the task is asked for unchanged.
 
-    The caller counts steps, and ends episodes at `limit`, or else at the settings' own.
+    The caller counts steps, and ends episodes at any limit that trunclab imposes.
     """
     spec = gym.registry.get(settings.id or "")
-    changes = (
-        settings.kwargs or settings.wrappers or settings.timeout_at or settings.frame_stack > 1
-    )
-    if spec and not (changes or spec.kwargs or spec.additional_wrappers):
-        module = str(spec.entry_point).partition(":")[0]
-        if module == "trunclab.envs.tasks":
-            return TabularBatch(settings, spaces, len(seeds))
-        if task := TASKS.get(str(spec.entry_point).removeprefix("gymnasium.envs.classic_control.")):
-            return ClassicBatch(settings, spaces, len(seeds), task)
-    return GymBatch(settings, spaces, seeds, limit)
+    usual = Env(settings.name, None, {}, (), settings.time_limit, 1, settings.normalize)
+    if spec and settings == usual and not (spec.kwargs or spec.additional_wrappers):
+        entry = str(spec.entry_point)
+        task = TASKS.get(entry.removeprefix("gymnasium.envs.classic_control."))
+        if task or entry.startswith("trunclab.envs.tasks:"):
+            kind: Any = partial(ClassicBatch, task=task) if task else TabularBatch
+            if _is_unchanged(settings, spaces, kind(settings, spaces, 1)):
+                return kind(settings, spaces, len(seeds))
+    return GymBatch(settings, spaces, seeds)
+
+
+def _is_unchanged(settings: Env, spaces: Spaces, compiled: EnvBatch) -> bool:
+    """Whether no method of the original was replaced, and no edit or constant shows in play."""
+    with opened(settings) as env:
+        if patched_methods(type(env.unwrapped)):
+            return False
+        compiled.playing[:] = True
+        compiled.reset(0, 0)
+        played = moments(env, spaces, 0, at_random(spaces, 0))
+        found = [np.subtract(next(played).row, compiled.observation[0])]
+        for row, action, reward, terminated, _ in islice(played, COMPARED_STEPS):
+            compiled.actions[0] = action
+            compiled.step()
+            step = compiled.steps[0]
+            found.append(np.subtract(row, compiled.next_observation[0]))
+            found.append(np.array([reward - step["reward"], terminated != step["terminated"]]))
+        return bool(np.abs(np.concatenate(found)).max() < 1e-5)
 
 
 class Classic(NamedTuple):

@@ -16,20 +16,32 @@ from trunclab.config import Config, Env
 from trunclab.envs.isolation import apart, seeded
 from trunclab.envs.make import opened
 from trunclab.envs.rewards import load_reward
-from trunclab.envs.trial import own_limit
-from trunclab.envs.wrappers import NO_LIMIT, Episodes, action_mask, keeps, layers
+from trunclab.envs.state import STOCK
+from trunclab.envs.trial import own_limit, set_limit
+from trunclab.envs.wrappers import (
+    NO_LIMIT,
+    Episodes,
+    action_mask,
+    keeps,
+    layers,
+    limit_wrappers,
+    plain_limit,
+)
 from trunclab.errors import TrunclabError
-from trunclab.spaces import Part, Spaces
+from trunclab.spaces import UNBOUNDED, Part, Spaces
 
 MAX_ACTIONS = 65_536
 MAX_CATEGORIES = 65_536
-STOCK = ("gymnasium.", "trunclab.")  # their tasks and wrappers leave all limits to TimeLimit
+MASK_KEYS = ("action_mask", "action_masks")
+WIDE_BOUND = 10  # on both sides of 0; wider ones are often a stand-in for no bound
 
 
 @dataclass(frozen=True)
 class Task:
     spaces: Spaces
     time_limit: int | None  # the one that binds, in the agent's steps
+    is_plain: bool  # enforcing that limit from outside the wrappers would change nothing
+    has_limit_wrapper: bool
     threshold: float | None
     modules: frozenset[str]  # those that define or register the environment and its wrappers
     normalizes_observations: bool  # it came with Gymnasium's wrapper, which the learner replaces
@@ -42,14 +54,17 @@ def settled(config: Config, known: dict[str, Task] | None = None) -> tuple[Confi
     Describing a task plays it a little, so the cells of one study can share what is `known`.
     """
     known = {} if known is None else known
-    if (key := repr(config.env)) not in known:
-        known[key] = describe(config.env, config.hang_seconds)
-    task = known[key]
+    for settings in (config.env, config.eval_env):
+        if repr(settings) not in known:
+            known[repr(settings)] = describe(settings, config.hang_seconds)
+    task, evaluated = known[repr(config.env)], known[repr(config.eval_env)]
+    if evaluated.spaces != task.spaces:
+        raise TrunclabError("eval.kwargs changes the task's observations or actions")
     if config.mode.sees_clock and task.time_limit is None:
         raise TrunclabError(
             f"truncation_mode={config.truncation_mode} needs a known limit, and "
-            f"{config.env.name} has none; set env.time_limit. If the task ends its episodes "
-            "itself, trunclab-check finds the step"
+            f"{config.env.name} has none at a fixed step; set env.time_limit. If the task ends its "
+            "episodes itself, trunclab-check finds the step"
         )
     if not config.mode.learned_from and task.time_limit == 1:
         raise TrunclabError(
@@ -61,8 +76,15 @@ def settled(config: Config, known: dict[str, Task] | None = None) -> tuple[Confi
         normalize_observations=config.train.normalize_observations or task.normalizes_observations,
         normalize_rewards=config.train.normalize_rewards or task.normalizes_rewards,
     )
-    env = replace(config.env, time_limit=task.time_limit or "none")
-    return replace(config, env=env, train=train), task
+    env = config.env
+    if task.time_limit:
+        is_native = env.time_limit is None and (not task.is_plain or bool(config.eval.kwargs))
+        env = replace(env, time_limit=task.time_limit, native_limit=env.native_limit or is_native)
+    elif not task.has_limit_wrapper:
+        env = replace(env, time_limit="none")
+    return replace(config, env=env, train=train), replace(
+        task, modules=task.modules | evaluated.modules
+    )
 
 
 def describe(settings: Env, patience: float | None = None) -> Task:
@@ -71,21 +93,43 @@ def describe(settings: Env, patience: float | None = None) -> Task:
         modules = {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__}
         modules.add(settings.name.partition(":")[0] if ":" in settings.name else "")
         described = describe_spaces(env, settings)
+    plain = plain_limit(env.stack)
+    is_stock = all(type(layer).__module__.startswith(STOCK[:2]) for layer in layers(env))
 
-    def find_own_limit(heartbeat: Callable[[], None]) -> int | None:
-        with opened(settings, limit=NO_LIMIT) as unlimited, seeded(0):
-            return own_limit(unlimited, described, env.limit, heartbeat)
+    def find_limits(heartbeat: Callable[[], None]) -> tuple[int | None, int | None]:
+        with opened(settings) as played, seeded(0):
+            limit = set_limit(played, described)
+            if is_stock or settings.time_limit == "none":  # stock tasks leave limits to TimeLimit
+                return limit, None
+            played.cut_at(NO_LIMIT)
+            return limit, own_limit(played, described, limit, heartbeat)
 
-    is_stock = all(type(layer).__module__.startswith(STOCK) for layer in layers(env))
-    # Apart, so that a crash or a hang is left for training, where it costs only its own seed.
-    own = None if is_stock or settings.time_limit == "none" else apart(find_own_limit, patience)
+    is_known = env.limit or plain or not limit_wrappers(env)
+    limit, own = set_limit(env, described) if is_known else None, None
+    if not (is_known and is_stock):
+        # Apart, so that a crash or a hang is left for training, where it costs only its own seed.
+        limit, own = apart(find_limits, patience) or (limit, own)
     return Task(
         spaces=described,
-        time_limit=own or env.limit,
-        threshold=_threshold(env, own or env.limit, own),
+        time_limit=own or limit,
+        is_plain=bool(plain) and not own,
+        has_limit_wrapper=bool(limit_wrappers(env.stack)) and not env.limit,
+        threshold=_threshold(env, own or limit, own),
         modules=frozenset(modules & sys.modules.keys()),
         normalizes_observations="observations" in env.normalized,
         normalizes_rewards="rewards" in env.normalized,
+    )
+
+
+def assumption(spaces: Spaces, settings: Env) -> str | None:
+    """What was assumed of a task whose spaces can be meant in two ways."""
+    bounds = zip(spaces.action_low, spaces.action_high, strict=True)
+    wide = [high for low, high in bounds if WIDE_BOUND < min(-low, high) < UNBOUNDED]
+    if not wide or settings.action_bound:
+        return None
+    return (
+        f"the actions of {settings.name} are taken to fill their Box, up to {max(wide):g}; if "
+        "those bounds only stand for no bound, give their real size, as in env.action_bound=1"
     )
 
 
@@ -96,7 +140,10 @@ def describe_spaces(env: gym.Env, settings: Env) -> Spaces:
             "env.frame_stack needs a Box observation; add "
             "env.wrappers=[gymnasium.wrappers:FlattenObservation]"
         )
-    parts = tuple(_parts(space, (), settings.normalize))
+    parts = tuple(
+        replace(part, is_stacked=len(part.shape) == 4 + (settings.frame_stack > 1))
+        for part in _parts(space, (), settings.normalize)
+    )
     if not sum(part.size for part in parts):
         raise TrunclabError(f"{settings.name} has an empty observation; give it at least one value")
     described = Spaces(
@@ -105,10 +152,14 @@ def describe_spaces(env: gym.Env, settings: Env) -> Spaces:
         frame_stack=settings.frame_stack,
         action_shape=tuple(map(int, env.action_space.shape or ())),
         action_dtype=str(env.action_space.dtype),
-        **_actions(env.action_space, settings.name),
+        **_actions(env, settings),
     )
-    masked = not described.is_continuous and _offers_masks(env, described)
-    return replace(described, masked=masked)
+    if described.is_continuous:
+        return described
+    fitting = [part.path for part in parts if part.size == sum(described.action_counts)]
+    mask_key = next((key for key in MASK_KEYS if (key,) in fitting), None)
+    masked = bool(mask_key) or _offers_masks(env, described)
+    return replace(described, masked=masked, mask_key=mask_key)
 
 
 def _offers_masks(env: gym.Env, described: Spaces) -> bool:
@@ -178,11 +229,30 @@ def _bounds(box: spaces.Box) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return low, high
 
 
-def _actions(space: gym.Space, name: str) -> dict[str, Any]:
+def _action_bounds(env: gym.Env, most: float | None) -> list[tuple[float, ...]]:
+    box: Any = env.action_space
+    for layer in layers(env):
+        if isinstance(layer, gym.wrappers.ClipAction) and layer.action_space == box:
+            box = layer.env.action_space  # its own bounds are infinite
+    low, high = (np.array(each) for each in _bounds(box))
+    if box.dtype.kind == "i" and box.dtype.itemsize >= 4:  # Gymnasium's stand-ins for infinity
+        low[low == np.iinfo(box.dtype).min] = -np.inf
+        high[high == np.iinfo(box.dtype).max] = np.inf
+    if most:
+        if (low >= most).any() or (high <= -most).any():
+            raise TrunclabError(f"env.action_bound={most:g} leaves no room inside {box}")
+        low, high = np.maximum(low, -most), np.minimum(high, most)
+    return [tuple(each.tolist()) for each in (low, high)]
+
+
+def _actions(env: gym.Env, settings: Env) -> dict[str, Any]:
     """A Box's bounds, or the count and first value of each element of a discrete action."""
+    space, name = env.action_space, settings.name
     if isinstance(space, spaces.Box) and 0 < space.low.size <= MAX_ACTIONS:
-        low, high = _bounds(space)
+        low, high = _action_bounds(env, settings.action_bound)
         return {"action_counts": (), "action_starts": (), "action_low": low, "action_high": high}
+    if settings.action_bound:
+        raise TrunclabError(f"env.action_bound is for Box actions, and {name} has {space}")
     if isinstance(space, spaces.Discrete):
         counts, starts = [int(space.n)], [int(space.start)]
     elif isinstance(space, spaces.MultiDiscrete):

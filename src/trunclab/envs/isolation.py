@@ -6,8 +6,10 @@ import os
 import random
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _PYTHON: Any = random.random.__self__  # type: ignore[attr-defined]
 _NUMPY_SEEDING: Any = np.random.bit_generator
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _memory(generator: random.Random) -> memoryview:
@@ -28,38 +31,109 @@ _PYTHON_STATE = _memory(_PYTHON)
 
 
 class Globals:
-    """A state of the two global generators, `np.random` and `random`."""
+    """A state of the global generators: `np.random`, `random`, and any `others`."""
 
-    __slots__ = ("_gauss", "_numpy", "_python")
+    __slots__ = ("_gauss", "_numpy", "_others", "_python", "_states")
 
-    def __init__(self, seed: int) -> None:
-        python: Any = random.Random(seed)
-        self._numpy: Any = np.random.MT19937(seed)
-        self._python, self._gauss = memoryview(bytearray(_memory(python))), python.gauss_next
+    def __init__(self, others: Sequence[Any] = ()) -> None:
+        self._others, self._python = others, memoryview(bytearray(_PYTHON_STATE))
+        self.save()
+
+    @classmethod
+    def private(cls, others: Sequence[Any] = ()) -> "Globals":
+        """One that leaves NumPy's present generator alone."""
+        made = cls(others)
+        made._numpy = np.random.MT19937(0)
+        return made
 
     def load(self) -> None:
         set_bit_generator(self._numpy)
         _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, self._gauss
+        if self._others:
+            for generator, state in zip(self._others, self._states, strict=True):
+                _set_state(generator, state)
 
     def save(self) -> None:
-        self._numpy = get_bit_generator()
+        self._numpy: Any = get_bit_generator()
         self._python[:], self._gauss = _PYTHON_STATE, _PYTHON.gauss_next
+        if self._others:
+            self._states = list(map(_state, self._others))
+
+    def seed(self, seed: int) -> None:
+        """Load this state, and start every generator anew."""
+        set_bit_generator(self._numpy)
+        np.random.seed(seed)
+        random.seed(seed)
+        for index, generator in enumerate(self._others, 1):
+            _seed(generator, int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
+
+
+def _seed(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        getattr(generator, "manual_seed" if hasattr(generator, "manual_seed") else "seed")(seed)
+
+
+def module_generators(code: Iterable[Any]) -> list[Any]:
+    """Those that all copies of a task would share: the globals and class attributes of the modules
+    that define `code` and of the user's that these use, and torch's if one of them uses torch.
+    """
+    torch: Any = sys.modules.get("torch")
+    kinds = (*_GENERATORS, torch.Generator) if torch else _GENERATORS
+    modules = [home for each in code if (home := _home(each))]
+    packages = {module.__name__.partition(".")[0] for module in modules}
+    found = {}
+    for module in modules:
+        if module.__name__.startswith(("gymnasium.", "trunclab.")):
+            continue
+        values = list(vars(module).values())
+        classes = [each for each in values if isinstance(each, type) and _home(each) is module]
+        for value in values + [each for kind in classes for each in vars(kind).values()]:
+            if isinstance(value, kinds) and not isinstance(value, random.SystemRandom):
+                found[id(value)] = value
+            elif home := _home(value):
+                package, file = home.__name__.partition(".")[0], vars(home).get("__file__") or ""
+                is_library = not file or "-packages" in file or package in sys.stdlib_module_names
+                if package == "torch":
+                    found[id(torch.default_generator)] = torch.default_generator
+                elif home not in modules and (package in packages or not is_library):
+                    modules.append(home)
+    return list(found.values())
+
+
+def _home(code: Any) -> ModuleType | None:
+    code = code.func if isinstance(code, partial) else code
+    if isinstance(code, type | FunctionType):
+        return sys.modules.get(code.__module__)
+    return code if isinstance(code, ModuleType) else None
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Let `seed` fix the global generators, and every generator that is made without a seed."""
-    outer = Globals(seed)
-    outer.save()
+def seeded(seed: int, others: Sequence[Any] = ()) -> Iterator[None]:
+    """Let `seed` fix the global generators. One that is made without a seed draws it from them."""
+    outer = Globals(others)
     entropy, reseed = _NUMPY_SEEDING.randbits, random.Random.seed
-    source = random.Random(f"entropy {seed}")
 
-    def seed_from_source(self: random.Random, a: Any = None, version: int = 2) -> None:
-        reseed(self, source.getrandbits(128) if a is None else a, version)
+    def seed_from_global(self: random.Random, a: Any = None, version: int = 2) -> None:
+        reseed(self, random.getrandbits(128) if a is None else a, version)
 
-    Globals(seed).load()
-    _NUMPY_SEEDING.randbits = source.getrandbits
-    random.Random.seed = seed_from_source  # type: ignore[method-assign]
+    Globals.private(others).seed(seed)
+    _NUMPY_SEEDING.randbits = random.getrandbits
+    random.Random.seed = seed_from_global  # type: ignore[method-assign]
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from trunclab.envs.wrappers import action_mask
+from trunclab.envs.wrappers import NO_LIMIT, Episodes, action_mask, limit_wrappers, plain_limit
 from trunclab.spaces import Spaces
 
 Row = NDArray[Any]
@@ -19,6 +19,7 @@ STICKINESS = (0.0, 0.0, 0.9, 1.0)
 LONGEST_OWN_LIMIT = 3_000
 SEARCH_STEPS = 300  # a reset counts as 5
 AGREEING_EPISODES = 4
+PACED_EPISODES, PACED_STEPS = 12, 8
 
 
 class Moment(NamedTuple):
@@ -67,6 +68,35 @@ def at_random(spaces: Spaces, episode: int) -> Chooser:
         return last
 
     return choose
+
+
+def set_limit(env: Episodes, spaces: Spaces) -> int | None:
+    """The agent's step on which the settings or the task's wrappers end an episode."""
+    limit = env.limit or plain_limit(env.stack) or _paced_limit(env, spaces)
+    limit = min(limit or NO_LIMIT, env.timeout_at or NO_LIMIT)
+    return limit if limit < NO_LIMIT else None
+
+
+def _paced_limit(env: gym.Env, spaces: Spaces) -> int | None:
+    """The agent's step on which a `TimeLimit` fires, if each counts at a steady pace.
+
+    One beneath a frame skip does. One beneath random starts, or episodes of one life, does not.
+    """
+    if not (limits := limit_wrappers(env)):
+        return None
+    counts: set[tuple[int, ...]] = set()  # the agent's steps, then each limit's
+    at_endings: set[tuple[int, ...]] = set()  # where a frame skip may have been cut short
+    for episode in range(PACED_EPISODES):
+        played = moments(env, spaces, episode, at_random(spaces, episode))
+        for t, moment in enumerate(islice(played, PACED_STEPS)):
+            kind = at_endings if moment.terminated or moment.truncated else counts
+            kind.add((t, *(each._elapsed_steps for each in limits)))
+    rows = np.array(sorted(counts if max(counts)[0] else counts | at_endings))
+    steps, start, pace = rows[:, :1], rows[0, 1:], rows[1, 1:] - rows[0, 1:]
+    if pace.min() < 1 or (rows[:, 1:] != start + steps * pace).any():
+        return None
+    left = np.array([each._max_episode_steps for each in limits]) - start
+    return max(int(np.ceil(left / pace).min()), 1)
 
 
 def own_limit(

@@ -45,7 +45,7 @@ class Experience(Stored):
                 "train.collect a number of steps"
             )
         # Three passes over all of a round at once keep their features and activations.
-        floats = 8 * setup.features.width + 6 * sum(config.algo.hidden)
+        floats = 8 * setup.features.width + 6 * sum(config.algo.hidden) + 5 * spaces.actions
         self.bytes_per_seed = size * (STEP.itemsize + 4 * floats)
         size = size if setup.trains else 1
 

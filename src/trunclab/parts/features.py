@@ -40,7 +40,7 @@ class Features(nn.Module):
         for part, module in zip(self.spaces.parts, self.parts, strict=True):
             own = slice(start, start := start + part.size)
             x = rows[..., own].float()
-            if self.normalizes and part.kind in ("number", "scaled"):
+            if self.normalizes and part.kind != "category":
                 x = ((x - self.mean[..., own]) / self.deviation[..., own]).clamp(-CLIP, CLIP)
             else:
                 x = module(x)

@@ -32,7 +32,7 @@ class Network(nn.Module):
         head_gain: float | None = None,
     ) -> None:
         super().__init__()
-        self.activation, self.frame_stack = activation, setup.spaces.frame_stack
+        self.activation = activation
         features, hidden, seeds = setup.features, setup.config.algo.hidden, setup.seeds
         self.sizes = [*features.sizes, features.width - sum(features.sizes) + extra]
         gain = None if head_gain is None else math.sqrt(2)
@@ -45,7 +45,7 @@ class Network(nn.Module):
             raise TrunclabError(f"algo.conv needs images, and {name} has none; use auto")
         for part, frame in setup.spaces.images if setup.config.algo.conv else ():
             first = len(self.convolutions)
-            inputs += self._add_trunk(setup, frame, gain) - self.sizes[part]
+            inputs += self._add_trunk(setup, frame, self.sizes[part], gain) - self.sizes[part]
             self.trunks[part] = frame, range(first, len(self.convolutions))
 
         self.hidden = nn.ModuleList()
@@ -62,7 +62,7 @@ class Network(nn.Module):
         if self.trunks:
             pieces = list(x.split(self.sizes, dim=2))
             for part, (frame, layers) in self.trunks.items():
-                image = as_images(pieces[part], self.frame_stack, frame)
+                image = as_images(pieces[part], frame)
                 for layer in layers:
                     image = self.convolutions[layer](image).relu()
                 pieces[part] = image.flatten(2)
@@ -78,10 +78,12 @@ class Network(nn.Module):
             )
         return y
 
-    def _add_trunk(self, setup: Setup, frame: tuple[int, ...], gain: float | None) -> int:
+    def _add_trunk(
+        self, setup: Setup, frame: tuple[int, ...], size: int, gain: float | None
+    ) -> int:
         """Returns how many numbers it gives."""
         channels, *sides = frame if _channels_first(frame) else (frame[2], *frame[:2])
-        channels *= self.frame_stack
+        channels *= size // math.prod(frame)
         layers = setup.config.algo.conv
         if layers == "auto":
             layers = NATURE_DQN if min(sides) >= 36 else MINATAR_DQN
@@ -95,10 +97,10 @@ class Network(nn.Module):
         return channels * math.prod(sides)
 
 
-def as_images(x: Tensor, frame_stack: int, frame: tuple[int, ...]) -> Tensor:
+def as_images(x: Tensor, frame: tuple[int, ...]) -> Tensor:
     """[seeds, batch, height, width, channels], with stacked frames as more channels."""
     order = (4, 5, 2, 3) if _channels_first(frame) else (3, 4, 2, 5)
-    return x.unflatten(2, (frame_stack, *frame)).permute(0, 1, *order).flatten(4).contiguous()
+    return x.unflatten(2, (-1, *frame)).permute(0, 1, *order).flatten(4).contiguous()
 
 
 def _channels_first(frame: tuple[int, ...]) -> bool:

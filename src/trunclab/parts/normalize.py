@@ -1,7 +1,7 @@
 """Each seed's running statistics of observations and rewards.
 
 They change only between rounds, so acting, learning, evaluation and the stored policy all see
-one scale. Buffers hold raw numbers.
+one scale. Buffers hold raw numbers. No constant here has a unit, so neither has what is learned.
 """
 
 from typing import Any
@@ -24,6 +24,9 @@ class Normalizer(Stored):
         # For each seed the count, the mean and the sum of squared deviations.
         self._observations, self._returns = np.zeros((seeds, 3, width)), np.zeros((seeds, 3, 1))
         self._running_return = np.zeros((seeds, self._train.envs))
+        self._scales = np.zeros((2, seeds, 1, width), np.float32), np.ones((seeds, 1), np.float32)
+        self._mean, self._deviation = torch.from_numpy(self._scales[0])
+        self._reward_scale = torch.from_numpy(self._scales[1])
         setup.parts.append(self)
 
     def observe(self, rollout: Rollout) -> None:
@@ -36,17 +39,15 @@ class Normalizer(Stored):
             _add_returns(steps, self._train.gamma, self._running_return, self._returns)
 
     def rescale_observations(self) -> None:
-        if self._train.normalize_observations and self._observations[:, 0].any():
-            mean, variance = _mean_and_variance(self._observations)
-            self._features.mean.copy_(torch.from_numpy(mean[:, None]))
-            self._features.deviation.copy_(torch.from_numpy(np.sqrt(variance + 1e-8)[:, None]))
+        if self._train.normalize_observations:
+            _observation_scales(self._observations, self._scales[0])
+            self._features.mean.copy_(self._mean)
+            self._features.deviation.copy_(self._deviation)
 
     def rescale_rewards(self) -> None:
-        """By the deviation of the discounted return; if that hardly varies, by its size."""
         if self._train.normalize_rewards:
-            mean, variance = _mean_and_variance(self._returns)
-            scale = np.maximum(np.sqrt(variance), np.abs(mean) / 10)
-            self._features.reward_scale.copy_(torch.from_numpy(np.where(scale > 0, scale, 1.0)))
+            _reward_scales(self._returns, self._scales[1])
+            self._features.reward_scale.copy_(self._reward_scale)
 
     def state(self, lane: int) -> State:
         return {name: array[lane] for name, array in self._arrays().items()}
@@ -59,8 +60,24 @@ class Normalizer(Stored):
         return {"seen": self._observations, "paid": self._returns, "sum": self._running_return}
 
 
-def _mean_and_variance(moments: Array) -> tuple[Array, Array]:
-    return moments[:, 1], moments[:, 2] / np.maximum(moments[:, 0], 1)
+@njit(cache=True)
+def _observation_scales(moments: Array, scales: Array) -> None:
+    """An element that has never varied gets an infinite deviation, so the network sees 0."""
+    for lane in range(len(moments)):
+        for column in range(moments.shape[2]):
+            count, mean, squares = moments[lane, :, column]
+            deviation = np.float32(np.sqrt(squares / max(count, 1)))
+            scales[0, lane, 0, column] = mean
+            scales[1, lane, 0, column] = deviation if deviation > 0 else np.inf
+
+
+@njit(cache=True)
+def _reward_scales(moments: Array, scales: Array) -> None:
+    """The standard deviation of the discounted return; if that hardly varies, its size."""
+    for lane in range(len(moments)):
+        count, mean, squares = moments[lane, :, 0]
+        scale = np.float32(max(np.sqrt(squares / max(count, 1)), abs(mean) / 10))
+        scales[lane, 0] = scale if scale > 0 else 1.0
 
 
 @njit(cache=True, inline="always")
@@ -74,11 +91,13 @@ def _add(moments: Array, lane: int, column: int, value: float) -> None:
 
 @njit(cache=True)
 def _add_observations(steps: Array, before: Array, after: Array, moments: Array) -> None:
+    """Of the states that a network is given, which a terminal one is not."""
     for i in range(len(steps)):
         for column in range(moments.shape[2]):
             if steps[i].t == 0:
                 _add(moments, steps[i].lane, column, before[i, column])
-            _add(moments, steps[i].lane, column, after[i, column])
+            if not steps[i].terminated:
+                _add(moments, steps[i].lane, column, after[i, column])
 
 
 @njit(cache=True)

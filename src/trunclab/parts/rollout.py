@@ -24,6 +24,7 @@ class Rollout:
     actions: Array
     next_observations: Array  # the true ones, also where an episode ended
     restarts: Array  # where an episode ended, the first observation of the next
+    endings: Array  # and its row of `EnvBatch.endings`
 
     @cached_property
     def treatment(self) -> Treatment:
@@ -45,5 +46,5 @@ class Rollout:
     def rows(self, which: Any) -> "Rollout":
         return Rollout(
             self.mode, self.steps[which], self.observations[which], self.actions[which],
-            self.next_observations[which], self.restarts[which],
+            self.next_observations[which], self.restarts[which], self.endings[which],
         )  # fmt: skip

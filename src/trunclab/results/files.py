@@ -14,9 +14,10 @@ from filelock import FileLock, Timeout
 
 from trunclab.errors import TrunclabError
 
-FORMAT = 2
+FORMAT = 3
 STUDY_FILE = "trunclab.json"
 
+RUN_KEYS = ["cell", "algo", "truncation_mode", "seed"]  # the columns that say whose a row is
 # The columns of each <name>.csv.
 TABLES = {
     "episodes": (
@@ -56,7 +57,7 @@ WHOLE = {"episode", "round", "env_steps", "updates", "terminated", "truncated", 
 
 
 class Table(NamedTuple):
-    columns: tuple[str, ...]  # those of `TABLES`, then any metrics of the agent's own
+    columns: tuple[str, ...]  # those of `TABLES`, then any of the agent's or the task's own
     rows: Any  # an array of numbers
 
 

@@ -15,6 +15,7 @@ import yaml
 from trunclab.errors import TrunclabError
 from trunclab.presets import stored_config
 from trunclab.results.files import (
+    RUN_KEYS,
     TABLES,
     WHOLE,
     DamagedFile,
@@ -25,10 +26,9 @@ from trunclab.results.files import (
     whole_lines,
 )
 
-KEYS = ["cell", "algo", "truncation_mode", "seed"]
 FACTS = [
     *("status", "rounds", "env_steps", "updates", "threshold", "error", "diverged", "notes"),
-    *("random_return", "random_training_return"),
+    *("random_return", "random_return_se", "random_training_return", "endings", "timeouts"),
 ]
 NO_MODEL = "is missing or damaged"
 
@@ -83,7 +83,7 @@ def load_tables(out: str | Path, names: list[str]) -> tuple[pd.DataFrame, dict[s
             )
 
     runs = pd.DataFrame(records)
-    runs = runs.reindex(columns=list(dict.fromkeys([*KEYS, *FACTS, "sources", *runs.columns])))
+    runs = runs.reindex(columns=list(dict.fromkeys([*RUN_KEYS, *FACTS, "sources", *runs.columns])))
     runs["diverged"] = runs.diverged.eq(True)
     return runs, {name: _stacked(runs, name, tables[name]) for name in names}
 
@@ -138,4 +138,4 @@ def _stacked(runs: pd.DataFrame, name: str, tables: list[Table]) -> pd.DataFrame
         start += len(own)
     whole = (WHOLE | ({"length"} if name == "episodes" else set())) & {*TABLES[name]}
     frame = pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(whole, int))
-    return pd.concat([runs[KEYS].iloc[owner].reset_index(drop=True), frame], axis=1)
+    return pd.concat([runs[RUN_KEYS].iloc[owner].reset_index(drop=True), frame], axis=1)

@@ -1,8 +1,8 @@
-"""Evaluation. It has environments and random streams of its own, and changes nothing."""
+"""Evaluation. It has random streams of its own, and changes nothing that training goes on with."""
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,73 +11,90 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunclab.compiled import njit
-from trunclab.envs.batch import STEP
+from trunclab.config import Env
+from trunclab.envs.batch import STEP, EnvBatch
 from trunclab.envs.classic import make_batch
 from trunclab.parts import Agent, Rollout, Seen, at_random, evaluating
 from trunclab.run.exact import ExactValues
+from trunclab.run.log import info_columns
 from trunclab.run.masks import KnownMasks
 from trunclab.run.pay import Payer
-from trunclab.run.player import Player
+from trunclab.run.player import LONGEST_UNLIMITED_EPISODE, Player
+from trunclab.run.score import Act, Effort, score
+from trunclab.run.tally import Tally
 from trunclab.streams import Draws, Stream
 from trunclab.truncation import MODES, is_timeout
 
 Array = NDArray[Any]
 Tell = Callable[[int, str], None]  # something about a lane
-Act = Callable[[Seen], Array]
 DEFAULT_LIMIT = 10_000  # ends evaluation episodes of a task that has no limit
 VALUED_STEPS = 1_000  # of each value rollout of such a task
 NEGLIGIBLE_DISCOUNT = 0.01
 LONGEST_HORIZON = 5_000
-RANDOM_EPISODES = 10
+# The fewest episodes, and the share of the training steps that more may take.
+FINAL, INTERIM, RANDOM = (5, 0.15), (2, 0.05), (5, 0.1)
 
 
 class Evaluator:
-    def __init__(self, agent: Agent, masks: KnownMasks, note: Tell) -> None:
+    def __init__(
+        self, agent: Agent, masks: KnownMasks, training: EnvBatch, tally: Tally, note: Tell
+    ) -> None:
         self.agent, self.setup, self.config = agent, agent.setup, agent.config
-        self.note = note
+        self.training, self.tally, self.note = training, tally, note
         self.limit = self.config.env.step_limit
         self.exact = ExactValues.of(agent, masks)
+        self.random_returns: dict[str, Array] = {}  # known after the final evaluation
 
-    def evaluate(self, lanes: Array) -> tuple[Array, dict[int, str]]:
-        """A row for each lane with the measured columns of evaluations.csv, and what failed."""
-        faults: dict[int, str] = {}
-        with evaluating(self.agent.network):
-            returns = self._returns(
-                lambda seen: self.agent.act(seen, None), lanes, self.config.eval.episodes,
-                self.config.eval.time_limit or self.limit, faults,
-            )  # fmt: skip
-            predicted, obtained = self._values(lanes & ~np.isin(range(len(lanes)), list(faults)))
+    def evaluate(
+        self, lanes: Array, is_final: bool, share_of_run: float
+    ) -> tuple[dict[str, Array], dict[int, str]]:
+        """The measured columns of evaluations.csv, and what failed.
+
+        The final one plays the training environments themselves. `share_of_run` is how much of
+        training has passed since the last.
+        """
+        config, is_held_out = self.config, bool(self.config.eval.kwargs)
+        if is_final and is_held_out:
+            self.training.close()  # some simulators allow one copy at a time
+        effort = self._effort(*FINAL if is_final else INTERIM, 1 if is_final else share_of_run)
+        if config.eval.episodes != "auto":
+            effort = effort._replace(fewest=int(config.eval.episodes), steps=0 * effort.steps)
+        with evaluating(self.agent.network), ExitStack() as opened:
+            envs = opened.enter_context(self._envs(config.eval_env, is_final and not is_held_out))
+            greedy: Act = lambda seen: self.agent.act(seen, None)  # noqa: E731
+            player = self._player(envs, config.eval.time_limit)
+            columns, faults = score(player, greedy, lanes, effort, info_columns(config))
+            lanes = lanes & ~np.isin(range(len(lanes)), list(faults))
+            if is_held_out:
+                self._play_at_random(envs, lanes, is_final, "random_return")
+                envs.close()
+                envs = opened.enter_context(self._envs(config.env, takes_over=False))
+            predicted, obtained = self._values(envs, lanes)
             error = self.exact.errors() if self.exact else np.full(len(lanes), np.nan)
-        return np.column_stack([*returns, predicted, obtained, predicted - obtained, error]), faults
+            if not is_held_out:
+                self._play_at_random(envs, lanes, is_final, "random_return")
+            self._play_at_random(envs, lanes, is_final, "random_training_return")
+        values = {"predicted": predicted, "obtained": obtained, "bias": predicted - obtained}
+        return columns | {f"value_{k}": v for k, v in (values | {"error": error}).items()}, faults
 
-    def random_returns(self, lanes: Array) -> dict[str, Array]:
-        """What acting at random scores, at the evaluation's limit and at the training limit."""
-        episodes, scores = min(self.config.eval.episodes, RANDOM_EPISODES), {}
-        limits = {
-            "random_return": self.config.eval.time_limit or self.limit,
-            "random_training_return": self.limit,
-        }
-        for limit in set(limits.values()):
-            draws = Draws(self.config.seeds, Stream.EVALUATION_ACTIONS)
-            faults: dict[int, str] = {}
-            act = partial(at_random, draws=draws)
-            scores[limit] = self._returns(act, lanes, episodes, limit, faults)[0]
-            scores[limit][list(faults)] = np.nan
-        return {name: scores[limit] for name, limit in limits.items()}
+    def _play_at_random(self, envs: EnvBatch, lanes: Array, is_final: bool, name: str) -> None:
+        """Score a random policy as the greedy one is scored, or as training is."""
+        evaluation, found = self.config.eval, self.random_returns
+        if not is_final:
+            return
+        if name == "random_training_return" and not (evaluation.time_limit or evaluation.kwargs):
+            found[name] = found["random_return"]
+            return
+        player = self._player(envs, evaluation.time_limit if name == "random_return" else None)
+        act = partial(at_random, draws=Draws(self.config.seeds, Stream.EVALUATION_ACTIONS))
+        columns, _ = score(player, act, lanes, self._effort(*RANDOM, 1), [])
+        found[name], found[f"{name}_se"] = columns["return"], columns["return_se"]
 
-    def _returns(
-        self, act: Act, lanes: Array, episodes: int, limit: int | None, faults: dict[int, str]
-    ) -> Array:
-        """Mean return and length over exactly that many whole episodes."""
-        totals = np.zeros((2, len(lanes)))
-        with closing((player := self._player(limit or DEFAULT_LIMIT)).envs):
-            for rollout in player.play(act, lanes, episodes=episodes):
-                np.add.at(totals[0], rollout.steps["lane"], rollout.steps["reward"])
-                np.add.at(totals[1], rollout.steps["lane"], 1.0)
-        faults |= player.faults
-        return totals / episodes
+    def _effort(self, fewest: int, share: float, share_of_run: float) -> Effort:
+        steps = self.tally.counts["env_steps"] * share * share_of_run
+        return Effort(fewest, steps, self.tally.extremes)
 
-    def _values(self, lanes: Array) -> Array:
+    def _values(self, envs: EnvBatch, lanes: Array) -> Array:
         """Mean value, and mean discounted return that followed, of the states within the limit.
 
         A `time_aware` agent's future ends at the limit. Any other is taken to estimate the task
@@ -87,9 +104,10 @@ class Evaluator:
             return np.full((2, len(lanes)), np.nan)
         gamma, has_deadline = self.config.train.gamma, self.setup.mode.has_deadline
         valued, horizon = self.limit or VALUED_STEPS, _horizon(gamma)
-        limit = valued if has_deadline else valued + int(min(horizon, LONGEST_HORIZON))
+        limit = None if has_deadline else valued + int(min(horizon, LONGEST_HORIZON))
         faults: dict[int, str] = {}
-        steps = np.concatenate([np.zeros(0, STEP), *self._valued_steps(lanes, limit, faults)])
+        played = self._valued_steps(self._player(envs, limit), lanes, faults)
+        steps = np.concatenate([np.zeros(0, STEP), *played])
         means = _value_means(steps, len(lanes), gamma, valued, has_deadline)
 
         # An environment need not work past its own limit, so this costs only the measurement.
@@ -103,9 +121,11 @@ class Evaluator:
             self.note(lane, f"value bias was not measured, because {why}")
         return means
 
-    def _valued_steps(self, lanes: Array, limit: int, faults: dict[int, str]) -> Iterator[Array]:
+    def _valued_steps(
+        self, player: Player, lanes: Array, faults: dict[int, str]
+    ) -> Iterator[Array]:
         """Steps of the policy that the agent's values speak of, each with its state's value."""
-        agent, player = self.agent, self._player(limit)
+        agent = self.agent
         draws = Draws(self.config.seeds, Stream.EVALUATION_ACTIONS)
         scale, now = self.setup.features.reward_scale.cpu().numpy(), player.envs.steps
         pay = Payer(self.config.reward, self.setup.spaces)
@@ -115,19 +135,27 @@ class Evaluator:
             now["shaped"] = (agent.bonus(seen) * scale)[:, 0]
             return agent.act(seen, draws if agent.values_exploration else None)
 
-        with closing(player.envs):
-            for played in player.play(act, lanes, episodes=self.config.eval.value_episodes):
-                rollout: Rollout = replace(
-                    played, mode=MODES["bootstrap"], steps=played.steps.copy()
-                )
-                faults |= pay(rollout)
-                rollout.steps["shaped"] += played.steps["shaped"]
-                yield rollout.steps
+        for played in player.play(act, lanes, episodes=self.config.eval.value_episodes):
+            rollout: Rollout = replace(played, mode=MODES["bootstrap"], steps=played.steps.copy())
+            faults |= pay(rollout)
+            rollout.steps["shaped"] += played.steps["shaped"]
+            yield rollout.steps
         faults |= player.faults
 
-    def _player(self, limit: int) -> Player:
-        envs = make_batch(self.config.env, self.setup.spaces, self.config.seeds, limit)
-        return Player(self.setup, envs, limit, Stream.EVALUATION)
+    def _envs(self, settings: Env, takes_over: bool) -> closing[EnvBatch]:
+        envs = make_batch(settings, self.setup.spaces, self.config.seeds)
+        envs.mirror(self.training, takes_over)
+        return closing(envs)
+
+    def _player(self, envs: EnvBatch, limit: int | None) -> Player:
+        """Without a `limit`, episodes end as they do in training, if they ever do."""
+        env = self.config.env
+        envs.faults.clear()
+        envs.begin(limit)
+        longest = max(
+            self.limit or 0, DEFAULT_LIMIT if env.time_limit else LONGEST_UNLIMITED_EPISODE
+        )
+        return Player(self.setup, envs, limit or env.imposed_limit or longest, Stream.EVALUATION)
 
 
 def _horizon(gamma: float) -> float:

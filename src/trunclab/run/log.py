@@ -7,55 +7,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trunclab.compiled import njit
 from trunclab.config import Config
+from trunclab.parts import Rollout
 from trunclab.results.events import EventFile
-from trunclab.results.files import TABLES, Table
-from trunclab.truncation import is_timeout
+from trunclab.results.files import TABLES, WHOLE, Table
+from trunclab.run.tally import Tally
 
 Array = NDArray[Any]
-RECENT_EPISODES = 100
-# The TensorBoard prefix and the logged columns of each table.
-TAGS = {
-    "episodes": ("episode", slice(2, 5)),
-    "training": ("train", slice(3, None)),
-    "evaluations": ("eval", slice(2, None)),
-}
-TALLY = np.dtype([("episodes", "i8"), ("env_steps", "i8")])
+TAGS = {"episodes": "episode", "training": "train", "evaluations": "eval"}  # by table
+UNTAGGED = WHOLE | {"episodes"}
 
 
 class Log:
     def __init__(self, config: Config, folders: Sequence[Path]) -> None:
-        self.tally = np.zeros(len(folders), TALLY)
-        # The task's and the shaped return so far, of each environment's episode.
-        self._returns = np.zeros((len(folders), config.train.envs, 2))
-        self._recent_endings = np.zeros((len(folders), RECENT_EPISODES, 2), bool)
+        self.tally = Tally(len(folders), config.train.envs)
         self._step_column = 0 if config.train.collect == "episode" else 1
         self._events = [EventFile(folder) for folder in folders]
         for events, seed in zip(self._events, config.seeds, strict=True):
             events.add_settings(config.settings | {"seed": seed})
         self._columns = {name: list(TABLES[name]) for name in TAGS}  # an agent's metrics join them
+        self._columns["episodes"] += info_columns(config)
         # Rows wait here, with their lane as a first column, so that a round costs one append.
         self._waiting: dict[str, list[Array]] = {name: [] for name in TAGS}
         self._tables: list[dict[str, list[Array]]] = [{name: [] for name in TAGS} for _ in folders]
 
-    def add_steps(self, steps: Array) -> None:
-        episodes = _tally(steps, self.tally, self._returns, self._recent_endings)
-        if len(episodes):
+    def add_steps(self, rollout: Rollout) -> None:
+        if len(episodes := self.tally.add(rollout)):
             self._waiting["episodes"].append(episodes)
 
     def add_rows(self, name: str, lanes: Array, round_: int, values: Mapping[str, Any]) -> None:
         """Add a row to the table `name` of each of `lanes`. Each value is for all or by lane."""
         columns = self._include(name, values)
         rows = np.full((len(lanes), 1 + len(columns)), np.nan)
-        rows[:, 0], rows[:, 1], rows[:, 2] = np.arange(len(lanes)), round_, self.tally["env_steps"]
+        rows[:, 0], rows[:, 1] = np.arange(len(lanes)), round_
+        rows[:, 2] = self.tally.counts["env_steps"]
         for column, value in values.items():
             rows[:, 1 + columns.index(column)] = value
         self._waiting[name].append(rows[lanes])
-
-    def timeout_fraction(self) -> Array:
-        timeouts = is_timeout(self._recent_endings[..., 0], self._recent_endings[..., 1])
-        return share(timeouts.sum(axis=1), np.minimum(self.tally["episodes"], RECENT_EPISODES))
 
     def flush(self) -> None:
         for name, waiting in self._waiting.items():
@@ -68,7 +56,7 @@ class Log:
                     self._append(int(lane), name, own)
 
     def tables(self, lane: int) -> dict[str, Table]:
-        """With those of the agent's metrics that this seed has, by name."""
+        """With those of the agent's and the task's metrics that this seed has, by name."""
         self.flush()
         tables = {}
         for name, columns in self._columns.items():
@@ -79,13 +67,13 @@ class Log:
         return tables
 
     def state(self, lane: int) -> dict[str, Array]:
-        state = {name: array[lane] for name, array in self._arrays().items()}
+        state = {name: array[lane] for name, array in vars(self.tally).items()}
         for name, table in self.tables(lane).items():
             state[name], state[f"{name}.columns"] = table.rows, np.array(table.columns)
         return state
 
     def restore(self, lane: int, state: dict[str, Array]) -> None:
-        for name, array in self._arrays().items():
+        for name, array in vars(self.tally).items():
             array[lane] = state[name]
         for name in TAGS:
             columns = self._include(name, saved := state[f"{name}.columns"].tolist())
@@ -93,21 +81,15 @@ class Log:
             rows[:, [columns.index(column) for column in saved]] = state[name]
             self._append(lane, name, rows)
 
-    def forget_episodes(self, lane: int, copies: list[int]) -> None:
-        """Leave the episodes in progress in those environments out of the table."""
-        self._returns[lane, copies] = 0.0
-
-    def _arrays(self) -> dict[str, Array]:
-        return {"tally": self.tally, "returns": self._returns, "recent": self._recent_endings}
-
     def _include(self, name: str, columns: Iterable[str]) -> list[str]:
         self._columns[name] += [each for each in columns if each not in self._columns[name]]
         return self._columns[name]
 
     def _append(self, lane: int, name: str, rows: Array) -> None:
         self._tables[lane][name].append(rows)
-        prefix, columns = TAGS[name]
-        tags = [f"{prefix}/{column}" for column in self._columns[name][columns]]
+        measured = np.flatnonzero(~np.isnan(rows).all(axis=0)).tolist()
+        columns = [i for i in measured if self._columns[name][i] not in UNTAGGED]
+        tags = [f"{TAGS[name]}/{self._columns[name][i]}" for i in columns]
         steps = rows[:, self._step_column].astype(int)
         self._events[lane].add_scalars(tags, steps.tolist(), rows[:, columns].tolist())
 
@@ -123,31 +105,6 @@ def _stacked(parts: list[Array], width: int) -> Array:
     return np.concatenate([np.zeros((0, width)), *whole])
 
 
-def share(part: Array, whole: Array) -> Array:
-    return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole > 0)
-
-
-@njit(cache=True)
-def _tally(steps: Array, tally: Array, returns: Array, recent_endings: Array) -> Array:
-    """Add up the steps, and return the lane and row of each episode that they finish."""
-    ended = 0
-    for step in steps:
-        ended += step.terminated or step.truncated
-    rows, ended = np.empty((ended, 8)), 0
-    for step in steps:
-        own = tally[step.lane]
-        own.env_steps += 1
-        so_far = returns[step.lane, step["copy"]]
-        so_far[0] += step.reward
-        so_far[1] += step.shaped
-        if step.terminated or step.truncated:
-            recent = recent_endings[step.lane, own.episodes % RECENT_EPISODES]
-            recent[0], recent[1] = step.terminated, step.truncated
-            own.episodes += 1
-            row = rows[ended]
-            row[0], row[1], row[2], row[3] = step.lane, own.episodes, own.env_steps, step.t + 1
-            row[4], row[5] = so_far[0], so_far[1]
-            row[6], row[7] = step.terminated, step.truncated
-            so_far[0] = so_far[1] = 0.0
-            ended += 1
-    return rows
+def info_columns(config: Config) -> list[str]:
+    """Those that come from the last `info` of an episode."""
+    return ["success", *(key for key in config.env.log_info if key != "success")]

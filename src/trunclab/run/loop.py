@@ -36,6 +36,8 @@ class Loop:
     def learn(self, lanes: Lanes) -> Metrics:
         setup = self.agent.setup
         setup.seeds.draws.seek(2 * setup.round + 1)
+        if setup.round == 0:  # it was collected with no statistics at all
+            self.normalizer.rescale_observations()
         self.normalizer.rescale_rewards()
         metrics = self.agent.learn(lanes) or {}
         return {

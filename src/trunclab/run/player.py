@@ -41,7 +41,8 @@ class Player:
         rows = count * max(4, ROLLOUT_BYTES // envs.observation.nbytes)
         before, after, restarts = np.zeros((3, rows, setup.spaces.row_width), setup.spaces.dtype)
         actions = np.zeros((rows, setup.spaces.action_size), np.float32)
-        self._rollout = Rollout(setup.mode, np.zeros(rows, STEP), before, actions, after, restarts)
+        steps, endings = np.zeros(rows, STEP), np.zeros((rows, envs.endings.shape[1]))
+        self._rollout = Rollout(setup.mode, steps, before, actions, after, restarts, endings)
 
     @property
     def faults(self) -> dict[int, str]:
@@ -49,17 +50,20 @@ class Player:
         return {env // self._copies: why for env, why in reversed(self.envs.faults.items())}
 
     def play(
-        self, act: Callable[[Seen], Array], lanes: Array, steps: int = 0, episodes: int = 0
+        self, act: Callable[[Seen], Array], lanes: Array, steps: int = 0, episodes: Any = 0
     ) -> Iterator[Rollout]:
-        """Play that many steps, or episodes, in each environment of the seeds `lanes`."""
+        """Play that many steps, or episodes, in each environment of the seeds `lanes`.
+
+        `episodes` may be an array, with a count for each environment.
+        """
         envs, rollout, seen, actions = self.envs, self._rollout, self.seen, self._actions
         envs.playing[:] = lanes.repeat(self._copies)
         for env in (envs.playing & ~self._started).nonzero()[0].tolist():
             self._start_episode(env)
-        last_episode = self.episode + episodes if episodes else None
+        last_episode = None if steps else self.episode + episodes
         filled, full = 0, len(rollout.steps) - len(envs.steps)
 
-        for _ in range(steps or episodes * (self._limit or LONGEST_UNLIMITED_EPISODE)):
+        for _ in range(steps or np.max(episodes) * (self._limit or LONGEST_UNLIMITED_EPISODE)):
             actions[:] = act(seen)
             envs.step()
             filled, endings = _record(
@@ -67,7 +71,7 @@ class Player:
                 self.t, self._last_row, self._copies, self._limit, filled, rollout.steps,
                 rollout.observations, rollout.actions, rollout.next_observations,
             )  # fmt: skip
-            if endings and not self._end_episodes(last_episode):
+            if (endings or envs.faults) and not self._end_episodes(last_episode):
                 break
             if filled > full:
                 yield rollout.rows(slice(filled))
@@ -75,7 +79,7 @@ class Player:
             self._heartbeat()
         if filled:
             yield rollout.rows(slice(filled))
-        for env in envs.playing.nonzero()[0].tolist() if episodes else ():
+        for env in envs.playing.nonzero()[0].tolist() if not steps else ():
             envs.fail(
                 env,
                 f"an episode of {envs.name} did not end in {LONGEST_UNLIMITED_EPISODE} steps; "
@@ -90,15 +94,15 @@ class Player:
             for name, value in ({k: v[env] for k, v in own.items()} | self.envs.state(env)).items()
         }
 
-    def restore(self, lane: int, state: State) -> list[int]:
-        """Returns the copies that did not return to their state. Those begin a new episode."""
+    def restore(self, lane: int, state: State) -> bool:
+        """Whether all of the seed's environments returned to their state."""
         for copy, env in enumerate(self._envs_of(lane)):
             own = {k.partition(".")[2]: v for k, v in state.items() if k.startswith(f"{copy}.")}
-            self.episode[env] = own["episode"]
-            self._started[env] = self.envs.restore(env, own)
-            if self._started[env]:
-                self.t[env], self.envs.observation[env] = own["t"], own["observation"]
-        return np.flatnonzero(~self._started[self._envs_of(lane)]).tolist()
+            if not self.envs.restore(env, own):
+                return False
+            self.episode[env], self.t[env], self._started[env] = own["episode"], own["t"], True
+            self.envs.observation[env] = own["observation"]
+        return True
 
     def _envs_of(self, lane: int) -> range:
         return range(lane * self._copies, (lane + 1) * self._copies)
@@ -117,6 +121,7 @@ class Player:
                 self.episode[env] += 1
                 self._start_episode(env)
                 self._rollout.restarts[self._last_row[env]] = envs.observation[env]
+                self._rollout.endings[self._last_row[env]] = envs.endings[env]
                 if last_episode is not None and self.episode[env] == last_episode[env]:
                     envs.playing[env] = False
                 continue
@@ -150,6 +155,8 @@ def _record(
         finite = np.isfinite(step.reward)
         for i in range(observation.shape[1]):
             before, after = observation[env, i], next_observation[env, i]
+            if step.terminated and not np.isfinite(after):  # no target reads it
+                after = before
             observations[filled, i], next_observations[filled, i] = before, after
             observation[env, i] = after
             finite &= np.isfinite(before) & np.isfinite(after)

@@ -19,9 +19,9 @@ from trunclab.errors import NOT_A_RUN, TrunclabError
 from trunclab.parts import Agent, Seen, Setup
 from trunclab.presets import load_config
 from trunclab.results.files import DamagedFile, atomic, read_run
-from trunclab.run.format_1 import migrated
 from trunclab.run.made_up import made_up_rows
 from trunclab.run.masks import KnownMasks
+from trunclab.run.migrations import migrated
 from trunclab.run.surroundings import without_a_trace
 from trunclab.spaces import Spaces
 from trunclab.streams import Draws, Stream
@@ -38,8 +38,9 @@ class Policy:
     Observations and masks are as the environment gives them.
     """
 
-    def __init__(self, agent: Agent, known_masks: Array) -> None:
+    def __init__(self, agent: Agent, known_masks: Array, wrappers: dict[str, Any]) -> None:
         self.agent, self.network = agent, agent.network
+        self._wrappers = {name: each.numpy() for name, each in wrappers.items()}
         self._spaces, self._known_masks = agent.setup.spaces, known_masks
         self._seen = Seen.empty(self._spaces, 1, 1)
         self._scale = agent.setup.features.reward_scale.numpy()[0, 0]
@@ -62,11 +63,17 @@ class Policy:
         self._seen.t[0, 0] = step
         return self.agent.q_values(self._seen)[0, 0] * self._scale
 
+    def restore_wrappers(self, env: Any) -> None:
+        """Give the observation wrappers of `env` the statistics with which training ended."""
+        from trunclab.envs.state import restore_statistics
+
+        restore_statistics(env, self._wrappers)
+
     def _see(self, observation: Any, step: int, mask: Any) -> Seen:
         seen, spaces = self._seen, self._spaces
         spaces.encode(observation, seen.rows[0, 0], mask)
         seen.t[0, 0] = step
-        if spaces.masked and mask is None:
+        if spaces.masked and mask is None and not spaces.mask_key:
             known = self._known_masks
             seen.mask[:] = (
                 known[int(seen.rows[0, 0, 0] - spaces.parts[0].low[0])] if len(known) else 0
@@ -98,7 +105,7 @@ class PolicyWriter:
                 k for k, x in single.network.state_dict().items() if x.shape[:1] != (1,)
             }
 
-    def save(self, run_dir: Path, lane: int) -> None:
+    def save(self, run_dir: Path, lane: int, wrappers: dict[str, Array]) -> None:
         setup = self._agent.setup
 
         def own(tensors: dict[str, Any]) -> dict[str, torch.Tensor]:
@@ -119,6 +126,7 @@ class PolicyWriter:
             "statistics": own(setup.features.state_dict()),
             "witness": own({"rows": self._seen.rows, "t": self._seen.t} | self._answers),
             "sources": self._sources,
+            "wrappers": {name: torch.tensor(each) for name, each in wrappers.items()},
         } | own({"masks": self._masks.allowed})
         # torch.save hides a full disk behind an error of its own, so it writes to memory.
         buffer = io.BytesIO()
@@ -138,8 +146,7 @@ def load_policy(
     run_dir = Path(run_dir)
     model, config = _read_model(run_dir), replace(load_config(run_dir), device="cpu")
     spaces = Spaces.from_dict(model["network"]["spaces"])
-    if "witness" not in model:
-        model, config = migrated(model, config, spaces)
+    model, config = migrated(model, config, spaces)
     plugins: dict[str, Any] = {"agent": AGENTS.get(config.algo.agent)}
     for role, code in {"agent": agent, "network": network}.items():
         if name := users_code(config).get(role):
@@ -166,20 +173,20 @@ def load_policy(
             f"{changed}. Go back to that code, or pass allow_source_change=True to use the old "
             "weights in the new."
         )
-    return Policy(loaded, model["masks"][0].numpy())
+    return Policy(loaded, model["masks"][0].numpy(), model.get("wrappers", {}))
 
 
 def _read_model(run_dir: Path) -> dict[str, Any]:
     if not (run_dir / "run.json").is_file():
         raise TrunclabError(NOT_A_RUN.format(run_dir))
-    if (status := read_run(run_dir)["status"]) != "done":
+    if (status := (record := read_run(run_dir))["status"]) != "done":
         raise TrunclabError(f"{run_dir} has no policy, because its status is {status}")
     path = run_dir / "model.pt"
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums
             if archive.testzip() is not None:
                 raise DamagedFile(path, "a checksum does not match")
-        return torch.load(path, weights_only=True)
+        return torch.load(path, weights_only=True) | {"format": record["format"]}
     except (OSError, zipfile.BadZipFile, RuntimeError, pickle.UnpicklingError) as error:
         raise DamagedFile(path, str(error).splitlines()[0]) from error
 

@@ -3,7 +3,8 @@
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -14,16 +15,17 @@ from trunclab.algorithms import build
 from trunclab.envs.classic import make_batch
 from trunclab.errors import TrunclabError
 from trunclab.parts import Metrics, Replay, Rollout, Setup, Update, evaluating
-from trunclab.results.files import TABLES, Table
+from trunclab.results.files import RUN_KEYS, TABLES, Table
 from trunclab.run import checkpoint
 from trunclab.run.evaluate import Evaluator
-from trunclab.run.log import Log, share
+from trunclab.run.log import Log
 from trunclab.run.loop import Loop
 from trunclab.run.masks import KnownMasks
 from trunclab.run.pay import Payer
 from trunclab.run.player import Player
 from trunclab.run.policy import PolicyWriter
 from trunclab.run.protocols import Control, Run
+from trunclab.run.tally import share
 from trunclab.run.variables import Variables
 from trunclab.streams import Stream
 from trunclab.truncation import is_timeout
@@ -33,9 +35,7 @@ LOGGED_ROUNDS = 500
 FLUSH_SECONDS = 5.0
 # For each lane: rounds done, the last round evaluated, and replay's counts when last logged.
 MARKS = np.dtype([(name, "i8") for name in ("rounds", "evaluated", "draws", "timeouts_drawn")])
-RESERVED = {*TABLES["training"], "cell", "algo", "truncation_mode", "seed"} - {
-    "epsilon", "loss", "q_mean",
-}  # fmt: skip
+RESERVED = {*TABLES["training"], *RUN_KEYS} - {"epsilon", "loss", "q_mean"}
 logger = logging.getLogger("trunclab")
 
 
@@ -50,11 +50,11 @@ class Stack:
         setup.heartbeat = control.abandon_if_overdue
         self.agent = agent = build(setup)
         self.masks = KnownMasks(setup)
-        self.evaluator = Evaluator(agent, self.masks, self.note)
         envs = make_batch(config.env, setup.spaces, seeds.tolist())
-        self.player = Player(setup, envs, config.env.step_limit, Stream.STARTS)
+        self.player = Player(setup, envs, config.env.imposed_limit, Stream.STARTS)
         self.loop = Loop(agent, self.player, self._prepare)
         self.log = Log(config, [run.folder for run in runs])
+        self.evaluator = Evaluator(agent, self.masks, envs, self.log.tally, self.note)
         self.healthy = np.ones(len(runs), bool)
         self.done = self.first_round = 0  # rounds
 
@@ -64,11 +64,13 @@ class Stack:
         self._faults: dict[int, str] = {}
         self._diverged = np.zeros(len(runs), bool)
         self._marks = np.zeros(len(runs), MARKS)
-        self._random_returns: dict[str, Array] = {}
+        self._wrapper_statistics: list[dict[str, Array]] = []
         self._saves, self._resumable = saves, False
         self._last_flush = self._last_checkpoint = monotonic()
 
-    def restore(self) -> None:
+    def restore(self) -> list[Run]:
+        """Returns the runs whose environments did not return to their state."""
+        lost = []
         for lane, run in enumerate(self.runs):
             if not (saved := checkpoint.read_checkpoint(run.folder)):
                 continue
@@ -78,10 +80,11 @@ class Stack:
                 part.restore(lane, saved.get(name, {}))
             variables = saved.get("variables", {})
             self._variables.restore(variables, lane, len(self.runs), self.config.device)
-            if self.done < self.config.train.rounds:
-                self._restore_environments(lane, saved["player"])
+            if not self.player.restore(lane, saved["player"]):
+                lost.append(run)
         self.setup.round = max(self.done - 1, 0)
         self._resumable = self.done > 0
+        return lost
 
     def play_round(self) -> None:
         """Collect and learn; then log and evaluate, each when it is due."""
@@ -133,15 +136,16 @@ class Stack:
         if not (self.healthy & (self._marks["evaluated"] < self.done)).any():
             return
         self._mark_diverged(~self._finite(), "a weight")
-        if self.done == last:
-            self.player.envs.close()  # some simulators allow one copy at a time
-            self._random_returns = self.evaluator.random_returns(self.healthy)
-        rows, faults = self.evaluator.evaluate(self.healthy.copy())
+        if self.done == last:  # before the final evaluation plays on the same wrappers
+            firsts = range(0, len(self.player.envs.steps), self.config.train.envs)
+            self._wrapper_statistics = list(map(self.player.envs.statistics, firsts))
+        since = 1 - self._marks["evaluated"].max() / self.done
+        evaluate = partial(self.evaluator.evaluate, self.healthy.copy(), self.done == last, since)
+        values, faults = evaluate()
         if self.done < last and len(faults) == self.healthy.sum() > 0:
-            rows, faults = self._evaluate_alone()
+            values, faults = self._alone(evaluate)
         for lane, why in faults.items():
             self.fail(lane, f"in evaluation, {why}")
-        values = dict(zip(TABLES["evaluations"][2:], rows.T, strict=True))
         self.log.add_rows("evaluations", self.healthy, self.done, values)
         self._marks["evaluated"] = self.done
 
@@ -159,6 +163,7 @@ class Stack:
             states["player"] = self.player.state(lane)
             states["variables"] = self._variables.state(changed, lane, len(self.runs))
             states["stack"] = {"marks": self._marks[lane]}
+            self.runs[lane].record_files()
             checkpoint.write_checkpoint(self.runs[lane].folder, states)
         self._last_checkpoint = monotonic()
 
@@ -172,21 +177,23 @@ class Stack:
         elif self.healthy.any():
             self.save_checkpoints()
         for lane, run in enumerate(self.runs):
-            tables = self.log.tables(lane)
+            tables, counts = self.log.tables(lane), self.log.tally.counts
             facts: dict[str, Any] = {
                 "rounds": int(self._marks["rounds"][lane]),
-                "env_steps": int(self.log.tally["env_steps"][lane]),
                 "updates": int(self._update_counts()[lane]),
-            }
+            } | {name: int(counts[lane][name]) for name in counts.dtype.names or ()}
             if finished[lane]:
                 if lane in values:
                     tables["values"] = Table(TABLES["values"], values[lane])
                 self._note_early_timeouts(run, tables["episodes"])
+                logged = {*tables["episodes"].columns, *tables["evaluations"].columns}
+                for key in (key for key in self.config.env.log_info if key not in logged):
+                    run.note(f"env.log_info names {key}, which no episode's last info had")
                 if not facts["updates"] and self.config.train.updates:
                     run.note("no update ran, because replay never reached train.warmup")
-                scores = {name: float(each[lane]) for name, each in self._random_returns.items()}
+                scores = {k: float(v[lane]) for k, v in self.evaluator.random_returns.items()}
                 facts |= {name: score for name, score in scores.items() if math.isfinite(score)}
-                policies.save(run.folder, lane)
+                policies.save(run.folder, lane, self._wrapper_statistics[lane])
                 run.end("done", tables, **facts)
             elif self.healthy[lane]:
                 run.end("interrupted", tables, **facts)
@@ -196,25 +203,17 @@ class Stack:
             if run.is_settled:
                 checkpoint.remove_checkpoint(run.folder)
 
-    def _evaluate_alone(self) -> tuple[Array, dict[int, str]]:
+    def _alone(self, evaluate: Callable[[], Any]) -> Any:
         """Again with the training environments closed, in case only one copy may be open."""
         states = {lane: self.player.state(lane) for lane in np.flatnonzero(self.healthy).tolist()}
         self._resumable = False
         self.player.envs.close()
-        rows, faults = self.evaluator.evaluate(self.healthy.copy())
+        values, faults = evaluate()
         for lane in states.keys() - faults.keys():
-            self._restore_environments(lane, states[lane])
+            if not self.player.restore(lane, states[lane]):
+                faults[lane] = "a second copy of the task would not run; set eval.every=null"
         self._resumable = True
-        return rows, faults
-
-    def _restore_environments(self, lane: int, state: dict[str, Array]) -> None:
-        if lost := self.player.restore(lane, state):
-            self.log.forget_episodes(lane, lost)
-            self.note(
-                lane,
-                f"{self.config.env.name} did not reproduce its episodes from their seeds, so the "
-                "run resumed with a new episode and differs from an uninterrupted one",
-            )
+        return values, faults
 
     def _prepare(self, rollout: Rollout) -> Rollout:
         if faults := self._pay(rollout):
@@ -222,7 +221,7 @@ class Stack:
                 self.fail(lane, why)
         if self._faults:
             rollout = rollout.rows(self.healthy[rollout.steps["lane"]])
-        self.log.add_steps(rollout.steps)
+        self.log.add_steps(rollout)
         self.masks.observe(rollout)
         return rollout
 
@@ -230,7 +229,8 @@ class Stack:
         """A limit inside the task may lie beyond the reach of the random play that looks for it."""
         column = dict(zip(episodes.columns, episodes.rows.T, strict=True))
         lengths = column["length"][is_timeout(column["terminated"], column["truncated"])]
-        if (early := lengths[lengths < (self.config.env.step_limit or math.inf)]).size:
+        limit = self.config.env.time_limit or 0  # which is null if its wrappers' limit varies
+        if (early := lengths[lengths < (math.inf if limit == "none" else limit)]).size:
             step = f"step {early[0]:.0f}, which is the limit that binds; set env.time_limit to it"
             when = "steps that vary" if np.ptp(early) else step
             run.note(f"{self.config.env.name} truncated episodes by itself, at {when}")
@@ -258,7 +258,8 @@ class Stack:
                 f"a metric cannot be called {bad[0]!r}: a name starts with a small letter, has "
                 "only letters, digits and _, and is not one of training.csv's own"
             )
-        values = {"updates": self._update_counts(), "timeout_fraction": self.log.timeout_fraction()}
+        values = {"updates": self._update_counts()}
+        values["timeout_fraction"] = self.log.tally.timeout_fraction()
         for replay in self.setup.parts_of(Replay)[:1]:
             counts, marks = replay.counts, self._marks
             drawn, timeouts = (counts[key] - marks[key] for key in ("draws", "timeouts_drawn"))

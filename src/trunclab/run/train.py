@@ -25,6 +25,7 @@ from trunclab.run.surroundings import (
 from trunclab.run.trial import ONE_AT_A_TIME, Verdict, judge
 from trunclab.spaces import Spaces
 
+NOT_REPRODUCED = "did not reproduce its episodes from their seeds, so the run started again"
 logger = logging.getLogger("trunclab")
 
 
@@ -52,7 +53,7 @@ def check(config: Config, spaces: Spaces) -> int:
             "train.n_step"
         )
     for remark in judge(config, spaces, plugins).remarks:
-        _say_once(remark)
+        say_once(remark)
     return weights + sum(part.bytes_per_seed for part in setup.parts)
 
 
@@ -68,16 +69,17 @@ def train_runs(config: Config, spaces: Spaces, runs: Sequence[Run], control: Con
     while pending and not control.stopping:
         own, before = pending.pop(0), control.fraction_done
         stacked = replace(config, seeds=tuple(run.seed for run in own))
-        if not _train_stack(stacked, spaces, plugins, verdict, own, control, len(own) / len(runs)):
-            _say_once(f"{config.algo.name} drew from a global generator, {ONE_AT_A_TIME}")
-            pending, control.fraction_done = [*([run] for run in own), *pending], before
+        if again := _train_stack(
+            stacked, spaces, plugins, verdict, own, control, len(own) / len(runs)
+        ):
+            pending, control.fraction_done = [*again, *pending], before
 
 
 def _train_stack(
     config: Config, spaces: Spaces, plugins: Plugins, verdict: Verdict, runs: Sequence[Run],
     control: Control, share: float,
-) -> bool:  # fmt: skip
-    """False, with nothing stored, if its seeds turn out to share a generator."""
+) -> list[list[Run]]:  # fmt: skip
+    """Returns the stacks to train in its place, if it could not go on and stored nothing."""
     setup = Setup(config, spaces, plugins, config.mode)
     setup.acts_fast, setup.learns_fast = verdict.acts_fast, verdict.learns_fast
     generators, rounds = GlobalGenerators(config), config.train.rounds
@@ -86,26 +88,35 @@ def _train_stack(
         stack = Stack(setup, runs, control, saves=verdict.repeats)
         with closing(stack.player.envs):
             with suppress(Abandoned):
-                stack.restore()
+                if lost := stack.restore():
+                    for run in lost:
+                        run.note(f"{config.env.name} {NOT_REPRODUCED}")
+                        checkpoint.remove_checkpoint(run.folder)
+                    return [own for own in ([r for r in runs if r not in lost], lost) if own]
                 stack.evaluate_if_due()  # a stop may have cut an evaluation short
                 while stack.done < rounds and stack.healthy.any() and not control.stopping:
                     if not verdict.is_ours:
                         generators.seed(stack.done)
                     stack.play_round()
                     if not verdict.is_ours and len(runs) > 1 and generators.were_used():
-                        return False
+                        say_once(
+                            f"{config.algo.name} drew from a global generator, {ONE_AT_A_TIME}"
+                        )
+                        return [[run] for run in runs]
                     stack.save_if_due()
                     control.fraction_done += share / (rounds - stack.first_round)
             stack.store()
-    return True
+    return []
 
 
 def _saved_round(run: Run) -> int:
     try:
         saved = checkpoint.read_checkpoint(run.folder)
-        if "learner" not in saved:
+        if not saved or "counts" in saved.get("log", {}):
             return int(saved["stack"]["marks"]["rounds"]) if saved else 0
-        logger.warning("%s has a checkpoint of trunclab 0.1; this run starts again", run.folder)
+        logger.warning(
+            "%s has a checkpoint of an older trunclab; this run starts again", run.folder
+        )
     except DamagedFile as error:
         logger.warning("%s; this run starts again", error)
     checkpoint.remove_checkpoint(run.folder)
@@ -113,5 +124,5 @@ def _saved_round(run: Run) -> int:
 
 
 @cache
-def _say_once(remark: str) -> None:
+def say_once(remark: str) -> None:
     logger.warning("Note: %s", remark)

@@ -7,17 +7,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from trunclab.config import Config
-from trunclab.envs.describe import settled
+from trunclab.envs.describe import assumption, settled
 from trunclab.errors import TrunclabError
+from trunclab.imports import noting_files
 from trunclab.results import files
 from trunclab.spaces import Spaces
-from trunclab.study.provenance import Fingerprints, fingerprints, refresh
+from trunclab.study.memory import BYTES_PER_WEIGHT, require_room
+from trunclab.study.provenance import (
+    Fingerprints,
+    file_key,
+    fingerprints,
+    of_data,
+    opened_by,
+    refresh,
+)
 from trunclab.study.reach import LIBRARIES
 
 
@@ -33,11 +43,17 @@ class Cell:
     def checked(cls, config: Config, known: dict[str, Any] | None = None) -> "Cell":
         """Raise now whatever would otherwise go wrong once training has begun."""
         refresh(config)
-        config, task = settled(config, known)
+        with noting_files(opened_by(config)):
+            config, task = settled(config, known)
         source = fingerprints(config, task.modules)
-        from trunclab.run.train import check  # late, as it imports torch
+        widths = pairwise(config.algo.hidden if not config.algo.network else ())
+        require_room(BYTES_PER_WEIGHT * sum(a * b for a, b in widths), "cpu")  # before any is built
+        from trunclab.run.train import check, say_once  # late, as it imports torch
 
-        return cls(config, task.spaces, check(config, task.spaces), task.threshold, source)
+        size = check(config, task.spaces)
+        if assumed := assumption(task.spaces, config.env):
+            say_once(f"{assumed}.")
+        return cls(config, task.spaces, size, task.threshold, source)
 
     @cached_property
     def name(self) -> str:
@@ -84,10 +100,15 @@ class Run:
         self.queue()
         kept = self.record if holds_results(self.folder, self.record) else {}
         sources = kept.get("sources", [])
-        if sources[-1:] != [self.cell.source]:
-            sources = [*sources, self.cell.source]
-        self.record = {"sources": sources, "notes": kept.get("notes", [])}
+        assumed = assumption(self.cell.spaces, self.cell.config.env)
+        notes = kept.get("notes", [assumed] if assumed else [])
+        self.record = {"sources": _extended(sources, self.cell.source), "notes": notes}
         self._write("running", versions=versions())
+
+    def record_files(self) -> None:
+        """Add to its fingerprints the files that its task has opened since it was checked."""
+        if (sources := self._sources()) != self.record["sources"]:
+            self._write(self.record["status"], sources=sources)
 
     def note(self, text: str) -> None:
         if text not in self.record["notes"]:
@@ -96,11 +117,17 @@ class Run:
     def end(self, status: str, tables: Mapping[str, files.Table], **facts: Any) -> None:
         sizes = {name: files.write_table(self.folder, name, each) for name, each in tables.items()}
         rows = {name: len(each.rows) for name, each in tables.items()}
-        self._write(status, rows=rows, bytes=sizes, **facts)
+        self._write(status, rows=rows, bytes=sizes, sources=self._sources(), **facts)
 
     def crash(self, why: str, traceback: str) -> None:
         with suppress(TrunclabError):  # the disk may be the cause; the job reports it as well
             self._write("failed", error=why, diverged=False, traceback=traceback)
+
+    def _sources(self) -> list[Fingerprints]:
+        opened = opened_by(self.cell.config)
+        written = {file_key(path) for path, is_written in opened.items() if is_written}
+        sources = _extended(self.record["sources"], of_data(opened))
+        return [{k: v for k, v in each.items() if k not in written} for each in sources]
 
     def _write(self, status: str, **facts: Any) -> None:
         config = self.cell.config
@@ -116,9 +143,20 @@ class Run:
         self.record = record
 
 
+def _extended(sources: list[Fingerprints], now: Fingerprints) -> list[Fingerprints]:
+    """With a new entry only if something has changed."""
+    last = sources[-1] if sources else {}
+    return [*(sources[:-1] if last | now == now | last else sources), last | now]
+
+
 def holds_results(folder: Path, record: Mapping[str, Any]) -> bool:
     """Otherwise the run would start again, and its earlier code leaves no trace."""
     return _is_settled(record) or any(folder.glob("checkpoint*"))
+
+
+def was_cut_off(out: Path) -> bool:
+    """Whether a process that trained there ended without a word, as one does in a crash."""
+    return any(b'"status": "running"' in path.read_bytes() for path in out.glob("*/*/run.json"))
 
 
 def _is_settled(record: Mapping[str, Any]) -> bool:

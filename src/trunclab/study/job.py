@@ -12,11 +12,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from trunclab.errors import Abandoned, TrunclabError, explain
+from trunclab.imports import noting_files
 from trunclab.results.files import naming, run_folder
 from trunclab.study.cell import Cell, Run
 from trunclab.study.control import POLL_SECONDS, Control
 from trunclab.study.plan import Job, split, stack_size
-from trunclab.study.provenance import SourceChanged, require_same
+from trunclab.study.provenance import SourceChanged, opened_by, require_same
 
 WORTH_COLLECTING_BYTES = 2**22
 
@@ -76,7 +77,8 @@ def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
     try:
         for run in runs:
             run.begin()
-        train_runs(cell.config, cell.spaces, runs, control)
+        with noting_files(opened_by(cell.config)):
+            train_runs(cell.config, cell.spaces, runs, control)
     except Exception as error:
         for run in runs:
             if run.record.get("status") == "running":

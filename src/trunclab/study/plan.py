@@ -1,17 +1,12 @@
 """Share a study's unfinished runs among jobs that fill the cores and fit in memory."""
 
 import math
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
-from trunclab.errors import TrunclabError
 from trunclab.study.cell import Cell
+from trunclab.study.memory import require_room, seeds_that_fit
 
-PROCESS_BYTES = 500 * 2**20  # Python, torch and Numba
 # On a CPU a larger stack falls out of the cache. Each run also holds a file open, for its lock.
 LARGEST_STACK = {"cpu": 25, "cuda": 500}
 CLUSTER_SEEDS_PER_JOB = 25
@@ -64,39 +59,9 @@ def split(seeds: Sequence[int], parts: int) -> list[tuple[int, ...]]:
 
 def stack_size(cell: Cell, workers: int) -> int:
     """How many seeds each of `workers` processes can train at once."""
-    fit = _seeds_that_fit(cell, workers)
-    if fit < 1:
-        needed = cell.bytes_per_seed + PROCESS_BYTES
-        raise TrunclabError(
-            f"one seed needs about {needed / 2**30:.1f} GiB of memory, and "
-            f"{_free_bytes(cell.config.device) / 2**30:.1f} GiB are free; lower train.buffer_size, "
-            "train.batch_size or algo.hidden"
-        )
-    return min(fit, LARGEST_STACK[cell.config.device])
+    require_room(cell.bytes_per_seed, cell.config.device, workers)
+    return min(_seeds_that_fit(cell, workers), LARGEST_STACK[cell.config.device])
 
 
 def _seeds_that_fit(cell: Cell, workers: int) -> int:
-    share = _free_bytes(cell.config.device) // workers - PROCESS_BYTES
-    return share // max(cell.bytes_per_seed, 1)
-
-
-def _free_bytes(device: str) -> int:
-    if device == "cuda":
-        import torch
-
-        if not torch.cuda.is_available():
-            raise TrunclabError("device=cuda: torch finds no GPU on this machine; use device=cpu")
-        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        return int(0.9 * (torch.cuda.mem_get_info()[0] + cached))
-    # psutil sees the whole machine, not the share of a Slurm job or a container.
-    limits = [psutil.virtual_memory().available]
-    node, per_cpu, cpus = (
-        int(os.environ.get(f"SLURM_{name}", 0))
-        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
-    )
-    if megabytes := node or per_cpu * (cpus or 1):
-        limits.append(megabytes * 2**20)
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (text := container.read_text().strip()).isdigit():
-        limits.append(int(text))
-    return int(0.9 * min(limits))
+    return seeds_that_fit(cell.bytes_per_seed, cell.config.device, workers)

@@ -2,13 +2,16 @@
 
 import hashlib
 import importlib
+import os
 import pkgutil
 import sys
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
+from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +22,11 @@ import trunclab
 from trunclab.config import Config
 from trunclab.errors import TrunclabError, explain
 from trunclab.fast import trust
-from trunclab.imports import IMPORTED_AT
+from trunclab.imports import IMPORTED_AT, OPENED_BY_MODULE, Opened
+from trunclab.plugins import patched_methods
 from trunclab.study import reach
 
-Fingerprints = dict[str, str]  # by module, or by name for an object that no file stands for
+Fingerprints = dict[str, str]  # by module, by "file PATH", or by name for what has no file
 # Changing a figure, a command's wording or the list of settings must not stop a continuation.
 NOT_TRAINING = {
     *("analysis", "audit", "cli", "probe", "results", "study"),
@@ -32,10 +36,34 @@ _PACKAGE = Path(trunclab.__file__).parent
 # By name: an object's fingerprint before it was first run, and after it was last run.
 _before: Fingerprints = {}
 _after: Fingerprints = {}
+_opened: dict[str, Opened] = defaultdict(dict)
+FILE = "file "
 
 
 class SourceChanged(TrunclabError):
     pass
+
+
+def opened_by(config: Config) -> Opened:
+    """The files that its task has opened in this process; a cache may hide them the next time."""
+    env = config.eval_env
+    return _opened[repr((env.name, config.env.kwargs, env.kwargs, env.wrappers, config.reward))]
+
+
+def of_data(opened: Opened) -> Fingerprints:
+    """Of the files that were only read. One that a task writes is its output, or its cache."""
+    files = {_source(path) for path, is_written in opened.items() if not is_written}
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    files = {f for f in files if f.is_file() and _PACKAGE not in f.parents}
+    files = {
+        f for f in files if f != Path(script or "").absolute() and "__pycache__" not in f.parts
+    }
+    return {file_key(file): _of_data_file(file) for file in sorted(files)}
+
+
+def file_key(path: str | Path) -> str:
+    """Relative where it can be, so that a project can move."""
+    return FILE + str(path).removeprefix(f"{Path.cwd()}{os.sep}")
 
 
 def refresh(config: Config) -> None:
@@ -44,31 +72,44 @@ def refresh(config: Config) -> None:
         name = ".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts)
         if _is_stale(name.removesuffix(".__init__"), file):
             raise SourceChanged(f"{file} was edited after Python imported it; start Python anew")
-    modules = reach.local_modules(_roots(_outlines(_names(config))))
-    if any(_is_stale(name, file) for name, file in modules.items()):
+    modules = reach.local_modules(_roots(_outlines(names(config))) | _imported_by_task(config))
+    data = [(name, _source(path)) for name in modules for path in _read_by_module(name)]
+    if any(_is_stale(name, file) for name, file in [*modules.items(), *data]):
         for name in (name for name in modules if name in sys.modules):
             _reload(name)
         _before.clear()
 
 
 def fingerprints(config: Config, task_modules: Iterable[str]) -> Fingerprints:
-    outlines = _outlines(_names(config))
+    outlines = _outlines(names(config))
     for name, outline in outlines.items():
         if old := next(filter(_is_superseded, outline.borrowed), None):
             raise SourceChanged(
                 f"{name} holds {old.__module__}.{old.__qualname__} as it was before its file was "
                 "edited; import it again, and run again the lines that use it"
             )
-    roots = _roots(outlines) | set(task_modules)
+    roots = _roots(outlines) | set(task_modules) | _imported_by_task(config)
     found = {"trunclab": _of_files(_training_files())}
     if patches := {name: reach.Outline(code) for name, code in trust.replaced().items()}:
         found["trunclab"] += _digest(str({k: v.text for k, v in patches.items()}).encode())
         roots |= {module for each in patches.values() for module in each.modules}
-    found |= {name: _of_files([file]) for name, file in reach.local_modules(roots).items()}
+    modules = reach.local_modules(roots)
+    found |= {name: _of_files([file]) for name, file in modules.items()}
+    opened = {path: False for name in modules for path in _read_by_module(name)}
+    covered = set(map(file_key, modules.values()))
+    found |= {k: v for k, v in of_data(opened | opened_by(config)).items() if k not in covered}
     for name in sorted(roots):
         file, package = reach.file_of(name), name.partition(".")[0]
         if file and name.startswith("gymnasium.envs."):
-            found[name] = _of_files([file])
+            classes = (each for each in vars(sys.modules[name]).values() if isinstance(each, type))
+            patched = (
+                [patch for each in classes if (patch := patched_methods(each))]
+                if name in task_modules
+                else []
+            )
+            found[name] = _of_files([file]) + _digest(reach.Outline(patched).text.encode()) * bool(
+                patched
+            )
         elif file and reach.is_installed(file) and package not in reach.LIBRARIES:
             found[f"{package}.*"] = _of_package(package)
     for name, outline in outlines.items():
@@ -89,22 +130,65 @@ def overlooking_use() -> Iterator[None]:
         _after.update(_current(_before))
 
 
-def require_same(now: Mapping[str, str], then: Mapping[str, str], when: str) -> None:
-    if changed := [name for name in then if now.get(name, then[name]) != then[name]]:
+def added_files(now: Fingerprints, then: Fingerprints) -> list[str]:
+    """Those that one cell's task now opens, beside others of their kind that it opened then."""
+
+    def kind(name: str) -> tuple[Path, str]:
+        return Path(name.removeprefix(FILE)).parent, Path(name).suffix
+
+    kinds = {kind(name) for name in then if name.startswith(FILE)}
+    return [n for n in now if n.startswith(FILE) and n not in then and kind(n) in kinds]
+
+
+def require_same(
+    now: Mapping[str, str], then: Mapping[str, str], when: str, added: Iterable[str] = ()
+) -> None:
+    """A task may open a file only late in training, so those of `then` are looked at again."""
+    files = {name: Path(name.removeprefix(FILE)) for name in then if name.startswith(FILE)}
+    now = {name: _of_data_file(path) for name, path in files.items() if path.is_file()} | dict(now)
+    if changed := [name for name in then if now.get(name, then[name]) != then[name]] + list(added):
+        code = "" if changed[0].startswith(FILE) else "source code of "
         raise SourceChanged(
-            f"the source code of {', '.join(changed)} has changed since {when}.\nUse a new out, "
+            f"the {code}{', '.join(changed)} has changed since {when}.\nUse a new out, "
             "or add allow_source_change=true to mix the results knowingly. trunclab-report shows "
             "those that are stored."
         )
 
 
-def _names(config: Config) -> list[str]:
+def names(config: Config) -> list[str]:
     """Each `module:name` in the settings, and the task's id."""
     env, algo = config.env, config.algo
     named = [env.factory, config.reward.function, *(each.function for each in env.wrappers)]
     named += [config.train.loss, config.truncation_mode, algo.agent, algo.network, algo.objective]
     ids = [f"env.id={env.id}"] if env.id else []
     return ids + [name for name in named if name and (":" in name or "." in name)]
+
+
+def _read_by_module(name: str) -> list[str]:
+    return [path for path, is_written in OPENED_BY_MODULE.get(name, {}).items() if not is_written]
+
+
+def _imported_by_task(config: Config) -> set[str]:
+    files = {str(_source(path)) for path in opened_by(config)}
+    modules = list(sys.modules.items()) if files else []
+    return {name for name, m in modules if getattr(m, "__dict__", {}).get("__file__") in files}
+
+
+def _source(path: str) -> Path:
+    with suppress(ValueError):
+        return Path(source_from_cache(path) if path.endswith(".pyc") else path)
+    return Path(path)
+
+
+def _of_data_file(file: Path) -> str:
+    return _of_version(file.absolute(), file.stat().st_size, file.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=2**16)
+def _of_version(file: Path, *_: int) -> str:
+    with suppress(OSError), file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    return ""
 
 
 def _outlines(names: Iterable[str]) -> dict[str, reach.Outline]:

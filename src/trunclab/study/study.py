@@ -4,17 +4,26 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from trunclab.config import QUESTION, Config
+from trunclab.config import LOGISTICS, QUESTION, Config
 from trunclab.errors import TrunclabError
+from trunclab.presets import load_config
 from trunclab.results import files
 from trunclab.study.cell import Cell, Run, checked_cells, holds_results, versions
 from trunclab.study.control import HUNG, trace_file
 from trunclab.study.plan import Job, plan
-from trunclab.study.provenance import Fingerprints, SourceChanged, overlooking_use, require_same
+from trunclab.study.provenance import (
+    Fingerprints,
+    SourceChanged,
+    added_files,
+    names,
+    overlooking_use,
+    require_same,
+)
 from trunclab.study.session import HOW_TO_CONTINUE, Session
 from trunclab.study.workers import Launcher, on_this_machine
 
@@ -88,11 +97,28 @@ class Study:
 
             most = max(cell.config.max_seeds for cell in growing.values())
             counts = wanted_seeds(self.out, list(growing), most)
+            for name in sorted(counts.keys() - growing.keys()):
+                growing[name] = self._partner(name, cells)
             wanted = [Job(growing[name], tuple(range(count))) for name, count in counts.items()]
             if self._unfinished(wanted):
-                self._require_same_source(cells, trains=True)
+                self._require_same_source([*cells, *growing.values()], trains=True)
             if not self._run(wanted):
                 break
+
+    def _partner(self, name: str, cells: Sequence[Cell]) -> Cell:
+        """A cell of an earlier command, with which one of this command's is compared."""
+        stored, first = load_config(min(self.out.glob(f"{name}/seed_*"))), cells[0].config
+        named = {code for cell in cells for code in names(cell.config)}
+        # Stored files execute nothing, so they cannot bring in code that the command does not name.
+        foreign = [c for c in names(stored) if c not in named and not c.startswith("trunclab.")]
+        if not foreign:
+            cell = Cell.checked(replace(stored, **{key: getattr(first, key) for key in LOGISTICS}))
+            if cell.name == name:
+                return cell
+        why = f"uses {foreign[0]}" if foreign else "cannot be made again from its stored settings"
+        raise TrunclabError(
+            f"seeds=auto needs more seeds of {name} too, which {why}; sweep both in one command"
+        )
 
     def _run(self, wanted: Sequence[Job]) -> bool:
         """Whether there was anything to train."""
@@ -150,7 +176,7 @@ class Study:
         self._source |= source
         if all(cell.config.allow_source_change for cell in cells):
             return
-        releases = set()
+        releases, own = set(), {cell.name: cell.source for cell in cells}
         for folder in (path.parent for path in sorted(self.out.glob("*/seed_*/run.json"))):
             with suppress(files.DamagedFile):  # the report names it
                 record = files.read_run(folder)
@@ -159,7 +185,8 @@ class Study:
                 if then and not trains and release != (versions()["trunclab"], files.FORMAT):
                     releases.add(str(release[0]))  # an upgrade leaves a finished study finished
                     then = then | {"trunclab": source["trunclab"]}
-                require_same(source, then, f"{folder} was trained")
+                added = added_files(own.get(folder.parent.name, {}), then)
+                require_same(source, then, f"{folder} was trained", added)
         if releases:
             logger.warning("These runs were stored by trunclab %s.", ", ".join(sorted(releases)))
 

@@ -1,0 +1,227 @@
+"""A batch of any Gymnasium environment."""
+
+import math
+import zlib
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress, count
+from typing import Any, cast
+
+import numpy as np
+
+from trunclab.config import Env
+from trunclab.envs.batch import EnvBatch, State
+from trunclab.envs.isolation import Globals, module_generators
+from trunclab.envs.make import close, make_env
+from trunclab.envs.state import digest, inherit, statistics, wrapper_digests
+from trunclab.envs.wrappers import Episodes, action_mask, layers
+from trunclab.errors import TrunclabError, explain, where
+from trunclab.spaces import Spaces
+
+SHORT_REPLAYS = (1, 2, 8)  # episodes; more than one overwrites what the last left behind
+
+
+class GymBatch(EnvBatch):
+    """Its state is restored by replaying its actions, never by pickle: a pickle runs code when it
+    is loaded, and Box2D's and Atari's come back without their state.
+    """
+
+    def __init__(self, settings: Env, spaces: Spaces, seeds: Sequence[int]) -> None:
+        super().__init__(settings, spaces, len(seeds))
+        self.settings, self.spaces, self._seeds = settings, spaces, seeds
+        self._lanes: dict[int, _Lane] = {}  # opened at their first reset
+        self._training: GymBatch | None = None
+        self._takes_over = False
+        self._limit: int | None = None
+        self._shared: list[Any] = []  # the generators of the task's modules
+        self._outer = Globals()
+        success = "success" if "success" in settings.log_info else "is_success"
+        self._logged = [success, *(key for key in settings.log_info if key != "success")]
+        self._rows = list(self.next_observation)
+        self._box = spaces.is_continuous
+        self._choices = [] if self._box else [*map(spaces.env_action, range(spaces.actions))]
+        # Memory views, because one element costs several times as much through NumPy.
+        self._playing, self._actions = self.playing.data, self.actions.data
+        self._row_bytes = [row.data for row in self._rows]
+        self._reward, self._terminated, self._truncated = cast(
+            Any, [self.steps[field].data for field in ("reward", "terminated", "truncated")]
+        )
+
+    def reset(self, lane: int, seed: int) -> None:
+        if lane not in self._lanes:
+            self._each(self._open, [lane], None)
+        if lane in self._lanes:
+            self._each(self._reset, [lane], seed)
+
+    def step(self) -> None:
+        self._step_lanes([*compress(count(), self._playing)])
+
+    def mirror(self, training: EnvBatch, takes_over: bool) -> None:
+        if isinstance(training, GymBatch):
+            self._training, self._takes_over = training, takes_over
+
+    def begin(self, limit: int | None) -> None:
+        self._limit = limit
+        for own in self._lanes.values():
+            self._begin(own)
+
+    def state(self, lane: int) -> State:
+        own = self._lanes.get(lane)
+        state = {k: np.array(v) for k, v in vars(own.history if own else _History()).items()}
+        return state | {"digest": np.frombuffer(own.digest() if own else b"", np.uint8)}
+
+    def restore(self, lane: int, state: State) -> bool:
+        """Replay the last episode. Only if that leads to another state did earlier ones matter."""
+        episodes, wanted = len(state["seeds"]), state["digest"].tobytes()
+        for first in [episodes - n for n in SHORT_REPLAYS if wanted and n < episodes] + [0]:
+            if lane in self._lanes:
+                self._lanes.pop(lane).close(may_be_saved=False)
+            self.faults.pop(lane, None)
+            if self._replays(lane, state, first) and (
+                not first or self._lanes[lane].digest() == wanted
+            ):
+                if episodes:
+                    self._lanes[lane].history = _History(state)
+                return True
+        self.faults.pop(lane, None)
+        return False
+
+    def statistics(self, lane: int) -> State:
+        own = self._lanes.get(lane)
+        return statistics(own.env, own.at_first) if own else {}
+
+    def close(self) -> None:
+        for own in self._lanes.values():
+            own.close(may_be_saved=not self._training)
+
+    def _each(self, call: Callable[[int, Any], None], lanes: list[int], argument: Any) -> None:
+        """Keep one lane's broken environment from stopping the others."""
+        self._outer.save()
+        try:
+            for lane in lanes:
+                try:
+                    call(lane, argument)
+                except (Exception, SystemExit) as error:
+                    self.fail(lane, f"{self.name} failed: {explain(error)}{where(error)}")
+        finally:
+            self._outer.load()
+
+    def _open(self, lane: int, _: None) -> None:
+        training, source = self._training, None
+        if training:
+            source = training._lanes.get(lane * len(training.steps) // len(self.steps))
+        if source and self._takes_over:
+            env = source.hand_over()
+        else:
+            env = make_env(self.settings, self._seeds[lane])
+        if any(env.unwrapped is other.env.unwrapped for other in self._lanes.values()):
+            raise TrunclabError("it must return a new environment at every call")
+        if not self._lanes:
+            self._shared = module_generators(map(type, layers(env)))
+            self._outer = Globals(self._shared)
+        own = self._lanes[lane] = _Lane(env, self._shared)
+        if training and source and not self._takes_over:
+            own.globals.seed(self._seeds[lane])
+            inherit(env, source.env, source.at_first, self.settings == training.settings)
+        self._begin(own)
+
+    def _begin(self, own: "_Lane") -> None:
+        own.env.cut_at(self._limit or own.usual_limit)
+        if own.env.meter:
+            own.env.meter.void()
+
+    def _reset(self, lane: int, seed: int) -> None:
+        own, row = self._lanes[lane], self.observation[lane]
+        last_info = dict(own.info) if isinstance(own.info, Mapping) else {}
+        logged = [_number(last_info, key) for key in self._logged]
+        own.globals.seed(seed)
+        observation, own.info = own.env.reset(seed=seed)
+        mask = action_mask(own.env, own.info) if self.spaces.masked else None
+        own.globals.save()
+        self.endings[lane] = *own.env.score(last_info, self._terminated[lane]), *logged
+        self.spaces.encode(observation, row, mask)
+        history = own.history
+        history.seeds.append(seed)
+        history.starts.append(len(history.actions))
+        history.checksums.append(zlib.crc32(row.data))
+
+    def _step_lanes(self, lanes: list[int]) -> None:
+        self._numbers: Any = self._actions.tolist()
+        self._each(self._step, lanes, self.spaces.env_action(self.actions) if self._box else None)
+
+    def _step(self, lane: int, box_actions: Any) -> None:
+        own, spaces, numbers = self._lanes[lane], self.spaces, self._numbers[lane]
+        if self._box:
+            action = box_actions[lane, ...]
+        elif type(action := self._choices[int(numbers[0])]) is not int:
+            action = action.copy()  # an environment may change it in place
+        own.globals.load()
+        observation, reward, terminated, truncated, own.info = own.env.step(action)
+        mask = action_mask(own.env, own.info) if spaces.masked else None
+        own.globals.save()
+        self._reward[lane] = reward = float(reward.item() if type(reward) is np.ndarray else reward)
+        self._terminated[lane] = terminated = bool(terminated)
+        self._truncated[lane] = truncated = bool(truncated)
+        spaces.encode(observation, self._rows[lane], mask, terminated or truncated)
+        history = own.history
+        history.actions.fromlist(numbers)
+        checksums, seen = history.checksums, zlib.crc32(self._row_bytes[lane])
+        checksums[-1] = hash((checksums[-1], seen, reward, terminated, truncated))
+
+    def _replays(self, lane: int, state: State, first: int) -> bool:
+        """Whether a new environment answers as the old one did, from that episode on."""
+        bounds = [*state["starts"][first:], len(state["actions"])]
+        for index, seed in enumerate(state["seeds"][first:].tolist()):
+            self.reset(lane, seed)
+            actions, ended = state["actions"][bounds[index] : bounds[index + 1]], False
+            for action in actions.reshape(-1, self.spaces.action_size):
+                if ended or lane in self.faults:
+                    return False
+                self.heartbeat()
+                self.actions[lane] = action
+                self._step_lanes([lane])
+                ended = self._terminated[lane] or self._truncated[lane]
+            checksum = state["checksums"][first + index]
+            if lane in self.faults or self._lanes[lane].history.checksums[-1] != checksum:
+                return False
+        return True
+
+
+def _number(info: Mapping[str, Any], key: str) -> float:
+    if (value := info.get(key)) is None:
+        return math.nan
+    if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
+        if key == "is_success":  # nobody asked for it
+            return math.nan
+        raise TrunclabError(f'info["{key}"] must be one number to be logged, and is {value!r:.60}')
+    return float(np.asarray(value).item())
+
+
+class _Lane:
+    def __init__(self, env: Episodes, shared: list[Any]) -> None:
+        self.env, self.globals, self.history = env, Globals.private(shared), _History()
+        self.info: Any = None
+        self.usual_limit, self.at_first = env.limit, wrapper_digests(env)
+        self._last_digest: bytes | None = None  # once the environment is no longer this lane's
+
+    def digest(self) -> bytes:
+        return digest(self.env) if self._last_digest is None else self._last_digest
+
+    def hand_over(self) -> Episodes:
+        self._last_digest = self.digest()
+        return self.env
+
+    def close(self, may_be_saved: bool) -> None:
+        if self._last_digest is None:
+            self._last_digest = self.digest() if may_be_saved else b""
+            close(self.env)
+
+
+class _History:
+    """What one environment was asked to do, and a checksum of its answers in each episode."""
+
+    def __init__(self, state: State | None = None) -> None:
+        self.actions = array("f")
+        self.seeds, self.starts, self.checksums = array("q"), array("q"), array("q")
+        for name, values in vars(self).items() if state else ():
+            values.frombytes(state[name].astype(values.typecode).tobytes())  # type: ignore[index]
