@@ -99,6 +99,7 @@ def cli(monkeypatch, capsys, tmp_path):
         ("env=maze algo=tabular algo.double=true,false", "tabular has no use for algo.double"),
         ("env=pendulum algo=sac train.epsilon.end=0", "sac has no use for train.epsilon.end"),
         ("algo=ppo experiment=per_step", ", which experiment/per_step.yaml sets"),
+        ("algo=ppo train.steps=9 train.epsilon.rounds=7", "no use for train.epsilon.rounds"),
         ("replay.alpha=0.2,0.4", "replay.alpha has no effect without replay=prioritized"),
         ("env=acrobot env.time_limit=null,500", "the limit that binds in both is 500"),
         ("train.steps=1000", "train.collect=episode counts its budget in episodes"),

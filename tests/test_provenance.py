@@ -184,7 +184,7 @@ def test_an_edit_in_a_notebook_is_kept_apart(tmp_path, cell, words):
     assert_edit_is_kept_apart(run_cell, tmp_path, words)
 
 
-def test_a_new_file_in_a_folder_that_the_task_reads_is_a_change(write, tmp_path):
+def test_a_new_or_lost_file_in_a_folder_that_the_task_reads_is_a_change(write, tmp_path):
     total = "sum(float(f.read_text()) for f in Path(__file__).parent.glob('*.txt'))"
     code = task("self.pay", "from pathlib import Path") + f"make = lambda: Task({total})"
     write({"own.py": code, "a.txt": "1"})
@@ -192,6 +192,10 @@ def test_a_new_file_in_a_folder_that_the_task_reads_is_a_change(write, tmp_path)
     write({"b.txt": "2"})
     with pytest.raises(trunclab.TrunclabError, match=r"b\.txt has changed"):
         paid(tmp_path / "a", "env.factory=own:make seeds=3")
+    assert paid(tmp_path / "b", "env.factory=own:make") == [15, 15]
+    (tmp_path / "code" / "b.txt").unlink()
+    with pytest.raises(trunclab.TrunclabError, match=r"b\.txt has changed"):
+        paid(tmp_path / "b", "env.factory=own:make seeds=3")
 
 
 def test_a_file_that_the_task_writes_is_no_change(write, tmp_path):

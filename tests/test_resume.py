@@ -127,7 +127,12 @@ def test_a_run_that_cannot_be_restored_starts_again(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("task", "most"),
-    [("Counted", 7), ("counted_under_stock_wrappers", 14), ("CountedCurriculum", 500)],
+    [
+        ("Counted", 7),
+        ("counted_under_stock_wrappers", 14),
+        ("CountedCurriculum", 500),
+        ("CurriculumOnItsClass", 500),
+    ],
 )
 def test_a_resume_replays_the_history_only_of_a_task_that_keeps_it(
     tmp_path, monkeypatch, task, most

@@ -24,6 +24,8 @@ def scores(table):
         ("lives", (120, 12)),
         ("lives env.time_limit=2", (120, 12)),
         ("lives_under_own_monitor", (120, 12)),
+        ("clipped_over_own_monitor env.time_limit=8", (80, 8)),
+        ("strictly_monitored", (20, 20)),
         ("subclassed_normalizer", (20, 20)),
     ],
 )
@@ -128,6 +130,11 @@ def test_a_verdict_does_not_depend_on_the_rewards_unit(tmp_path, money):
     rows = trunclab.report(tmp_path).comparisons.set_index("metric")
     assert rows.is_equivalent["final_return"]
     assert rows.margin["final_return"] == pytest.approx(2.5 * money, rel=0.01)
+
+
+def test_a_run_that_is_never_paid_has_not_diverged(tmp_path):
+    train(tmp_path, users("Guess", "+env.kwargs.money=0", "env.time_limit=5"))
+    assert trunclab.report(tmp_path).summary.diverged.item() == 0
 
 
 def test_a_setting_without_effect_is_not_called_equivalent(tmp_path):

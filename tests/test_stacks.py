@@ -161,6 +161,12 @@ def test_evaluation_does_not_step_the_simulator_that_trains(tmp_path):
     assert not users_tasks.SIMULATORS
 
 
+def test_a_copy_keeps_its_own_handle_and_its_views(tmp_path):
+    train(tmp_path, users("RemoteWithoutClose", "eval.every=3", "seeds=1"))
+    for table in ("episodes", "evaluations"):
+        assert set(trunclab.load_table(tmp_path, table)["return"]) == {110}
+
+
 def test_a_mask_inside_the_observation_is_obeyed(tmp_path):
     run = train(tmp_path, users("MaskInObservation", "env.time_limit=5", "train.gamma=0.5"))[0]
     assert trunclab.load_policy(run).act({"x": [0], "action_mask": [0, 0, 1, 0]}) == 2

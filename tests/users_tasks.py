@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces, wrappers
+from odd_envs import PaysAtTimeout
 from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
 from stable_baselines3.common.monitor import Monitor
 from toy_envs import Counter, Walk
@@ -42,6 +43,14 @@ class OwnMonitor(gym.Wrapper):
         *result, info = self.env.step(action)
         t = self.unwrapped.t
         return *result, {"episode": {"r": 10.0 * t, "l": t}} if any(result[2:]) else info
+
+
+def strictly_monitored():
+    return Monitor(wrappers.TimeLimit(Counter(), 20), allow_early_resets=False)
+
+
+def clipped_over_own_monitor():
+    return wrappers.ClipReward(OwnMonitor(Game()), 0, 1)
 
 
 def lives_under_own_monitor():
@@ -118,7 +127,8 @@ class Secret(Counter):
 
     def step(self, action):
         observation, _, *flags, _ = super().step(action)
-        return observation, float(action == self.secret), *flags, {"secret": self.secret}
+        reward = (action == self.secret) + self.secret / 100
+        return observation, reward, *flags, {"secret": self.secret}
 
 
 class Draws(Walk):
@@ -153,6 +163,24 @@ class Remote(Walk):
 
     def close(self):
         del SIMULATORS[self.handle]
+
+
+class RemoteWithoutClose(Counter):
+    def __init__(self):
+        super().__init__(truncate_at=10)
+        self.handle, self.both = len(STEPS), np.zeros(2)
+        self.view = self.both[:1]
+        STEPS.append(0)
+
+    def reset(self, **options):
+        STEPS[self.handle] = self.both[0] = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        STEPS[self.handle] += 1
+        self.both += 1
+        observation, _, *rest = super().step(action)
+        return observation, STEPS[self.handle] + self.view[0], *rest
 
 
 class MaskInObservation(Counter):
@@ -237,7 +265,7 @@ class Counted(Walk):
 
 def counted_under_stock_wrappers():
     env = wrappers.TransformReward(wrappers.RecordEpisodeStatistics(Counted()), lambda r: 2 * r)
-    return Monitor(wrappers.FrameStackObservation(env, 2))
+    return PaysAtTimeout(Monitor(wrappers.FrameStackObservation(env, 2)))
 
 
 class CountedCurriculum(Counted):
@@ -251,6 +279,14 @@ class CountedCurriculum(Counted):
 
     def reward(self):
         return float(self.episodes > 57)
+
+
+class CurriculumOnItsClass(Counted):
+    episodes = 0
+
+    def reset(self, **options):
+        CurriculumOnItsClass.episodes += 1
+        return super().reset(**options)
 
 
 class NoisyCurriculum(Counter):

@@ -22,3 +22,4 @@ train:
   collect: 1024
   envs: 4
   lr: 1.0e-3
+  target_every: 50 # unused, but a part of stored cells' names

@@ -13,5 +13,6 @@ train:
   warmup: 0
   optimizer: sgd
   lr: 0.02
+  target_every: 50 # unused, but a part of stored cells' names
   normalize_observations: false
   normalize_rewards: false

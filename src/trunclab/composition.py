@@ -34,6 +34,7 @@ Values = dict[str, Any]
 RIVALS = {"truncation": "truncation_mode", "truncation_mode": "truncation", "seeds": "seed"}
 # These groups are switches. Named on the command line, they come last and so beat every file.
 SWITCHES = ("reward", "replay", "truncation", "truncation_mode")
+SHARED_FILES = ("config", "family/", "env/", "tuned/")
 NATIVE = "trunclab.envs.rewards:native"
 SETTINGS_ERRORS = (HydraException, OmegaConfBaseException, ValueError, RecursionError)
 
@@ -103,8 +104,13 @@ class Composer:
         if family not in layers or algo.get("objective"):  # the user's code may read any setting
             return Composed(values, layers, [])
         # A task's file serves every algorithm, so it may hold settings that this one ignores.
-        usual = (x for name, x in layers.items() if not name.startswith(("experiment/", "replay/")))
-        return Composed(values, layers, _drop_unused(values, reduce(_layered, usual, {})))
+        usual = [x for name, x in layers.items() if name.startswith(SHARED_FILES)]
+        asked = [*(x for x in layers.values() if x not in usual), given]
+        keys = {key for x in asked for key in flatten(x)} | {x.key_or_group for x in edits}
+        unused = _drop_unused(values, reduce(_layered, usual, {}))
+        # The budget moves the end of exploration, whether or not the algorithm explores.
+        moved = {"train.epsilon.rounds"} - keys if _section(values, "train").get("steps") else set()
+        return Composed(values, layers, [key for key in unused if key not in moved])
 
     def _layers(self, choices: Sequence[Override]) -> dict[str, Values]:
         switches = {each.key_or_group for each in choices} & {*SWITCHES}
@@ -283,9 +289,7 @@ def _drop_unused(values: Values, usual: Values) -> list[str]:
     unused = [key for key in changed if any(f"{key}.".startswith(f"{each}.") for each in ignored)]
     for *path, last in (key.split(".") for key in unused):
         reduce(getitem, path, values)[last] = reduce(getitem, [*path, last], usual)
-    # The budget moves it whether or not the algorithm explores.
-    is_moved = _section(values, "train").get("steps") is not None
-    return [key for key in unused if not (key == "train.epsilon.rounds" and is_moved)]
+    return unused
 
 
 def _unset_rivals(layer: Mapping[str, Any]) -> Values:

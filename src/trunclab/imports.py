@@ -7,10 +7,11 @@ import sysconfig
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-Opened = dict[str, bool]  # by path: whether it was ever opened for writing
+# By path: the times of modification at which it was read, or None if it was written.
+Opened = dict[str, set[int] | None]
 
 IMPORTED_AT: dict[str, float] = {}
 OPENED_BY_MODULE: dict[str, Opened] = defaultdict(dict)  # while it was being imported
@@ -30,6 +31,8 @@ class _Timekeeper:
 @contextmanager
 def noting_files(opened: Opened) -> Iterator[None]:
     """Add to `opened` the files that tasks and reward functions open meanwhile."""
+    for times in filter(None, opened.values()):
+        times.clear()  # a user's edits between two commands are not the task's
     _by_task.append(opened)
     try:
         yield
@@ -72,13 +75,20 @@ def note_file(path: Any, is_written: bool = False) -> None:
             frame = frame.f_back
             continue
         path = os.path.abspath(path)  # noqa: PTH100
-        opened[path] = is_written or opened.get(path, False)
+        times = opened.setdefault(path, set())
+        with suppress(OSError):
+            if times is not None and not is_written:
+                times.add(os.stat(path).st_mtime_ns)  # noqa: PTH116
+        if is_written or len(times or ()) > 2:  # then a simulator's process writes it
+            opened[path] = None
         return
 
 
 def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and not isinstance(arguments[0], int):
-        note_file(arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
+        note_file(arguments[0], bool(arguments[2] & (os.O_WRONLY | os.O_CREAT)))
+    elif event == "sqlite3.connect":
+        note_file(arguments[0])
 
 
 sys.meta_path.insert(0, _Timekeeper)

@@ -16,6 +16,7 @@ from trunclab.analysis.comparisons import (
 )
 from trunclab.analysis.groups import Group, Names, is_under, setting
 from trunclab.analysis.tables import number
+from trunclab.results.files import WRITTEN
 
 
 def about_runs(runs: pd.DataFrame, cells: list[Cell]) -> Iterator[str]:
@@ -36,6 +37,7 @@ def about_runs(runs: pd.DataFrame, cells: list[Cell]) -> Iterator[str]:
     sources = {
         item for history in runs.sources.dropna() for each in history for item in each.items()
     }
+    sources = {item for item in sources if item[1] != WRITTEN}
     if len(sources) > len(dict(sources)):
         yield "The source code changed during this study; each run.json has its fingerprints."
     for cell in cells:

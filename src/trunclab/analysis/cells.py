@@ -112,13 +112,15 @@ def _cell(
     keys = _keys(name, runs)
     collect, rounds = keys["train.collect"], int(keys["train.rounds"])
     unit, budget = ("episodes", 1) if collect == "episode" else ("steps", int(collect))
-    # Rewards may cancel within an episode; and a network's own noise is in raw rewards' unit.
-    floor = 100.0 if keys.get("train.normalize_rewards") != "True" else 0.0
-    at_least = np.fmax.reduce(evaluations.value_obtained.abs().to_numpy(), initial=floor)
     rewards, lengths = episodes.shaped_return.to_numpy(), episodes.length.to_numpy()
-    sane = metrics.largest_sane_value(rewards, lengths, float(keys["train.gamma"]), at_least)
+    obtained = np.fmax.reduce(evaluations.value_obtained.abs().to_numpy(), initial=0)
+    sane = metrics.largest_sane_value(rewards, lengths, float(keys["train.gamma"]), obtained)
     final = evaluations.drop_duplicates("seed", keep="last")
-    exploded = runs.index.isin(final.seed[final.value_predicted.abs() > sane])
+    # A network's own noise has the rewards' unit only where they were normalised, and not all 0.
+    is_scaled = final.seed.isin(episodes.seed[rewards != 0])
+    is_scaled &= keys.get("train.normalize_rewards") == "True"
+    sizes = final.value_predicted.abs()
+    exploded = runs.index.isin(final.seed[(sizes > sane) & (is_scaled | (sizes > 1000))])
     is_done = runs.status == "done"
     runs = runs.assign(diverged=runs.diverged | (exploded & is_done))
     healthy = runs.index[is_done & ~runs.diverged]

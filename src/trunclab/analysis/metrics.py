@@ -92,4 +92,4 @@ def largest_sane_value(rewards: Array, lengths: Array, gamma: float, at_least: f
     """Ten times what the richest episode would be worth if it went on for ever."""
     horizon = 1 / max(1 - gamma, 1e-4)
     worth = np.abs(rewards) * np.maximum(horizon / lengths, 1)
-    return 10 * float(worth.max(initial=at_least)) or math.inf
+    return 10 * float(worth.max(initial=at_least))

@@ -16,7 +16,7 @@ from trunclab.config import Config, Env
 from trunclab.envs.isolation import apart, seeded
 from trunclab.envs.make import opened
 from trunclab.envs.rewards import load_reward
-from trunclab.envs.state import STOCK
+from trunclab.envs.state import is_stock
 from trunclab.envs.trial import own_limit, set_limit
 from trunclab.envs.wrappers import (
     NO_LIMIT,
@@ -94,19 +94,21 @@ def describe(settings: Env, patience: float | None = None) -> Task:
         modules.add(settings.name.partition(":")[0] if ":" in settings.name else "")
         described = describe_spaces(env, settings)
     plain = plain_limit(env.stack)
-    is_stock = all(type(layer).__module__.startswith(STOCK[:2]) for layer in layers(env))
+    is_all_stock = all(map(is_stock, layers(env)))
 
     def find_limits(heartbeat: Callable[[], None]) -> tuple[int | None, int | None]:
         with opened(settings) as played, seeded(0):
             limit = set_limit(played, described)
-            if is_stock or settings.time_limit == "none":  # stock tasks leave limits to TimeLimit
+            if (
+                is_all_stock or settings.time_limit == "none"
+            ):  # stock tasks leave limits to TimeLimit
                 return limit, None
             played.cut_at(NO_LIMIT)
             return limit, own_limit(played, described, limit, heartbeat)
 
     is_known = env.limit or plain or not limit_wrappers(env)
     limit, own = set_limit(env, described) if is_known else None, None
-    if not (is_known and is_stock):
+    if not (is_known and is_all_stock):
         # Apart, so that a crash or a hang is left for training, where it costs only its own seed.
         limit, own = apart(find_limits, patience) or (limit, own)
     return Task(

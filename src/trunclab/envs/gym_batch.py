@@ -13,12 +13,13 @@ from trunclab.config import Env
 from trunclab.envs.batch import EnvBatch, State
 from trunclab.envs.isolation import Globals, module_generators
 from trunclab.envs.make import close, make_env
-from trunclab.envs.state import digest, inherit, statistics, wrapper_digests
+from trunclab.envs.state import Digests, attribute_digests, digest, inherit, statistics
 from trunclab.envs.wrappers import Episodes, action_mask, layers
 from trunclab.errors import TrunclabError, explain, where
 from trunclab.spaces import Spaces
 
 SHORT_REPLAYS = (1, 2, 8)  # episodes; more than one overwrites what the last left behind
+EPISODES_TO_TELL_COPIES_APART = 10
 
 
 class GymBatch(EnvBatch):
@@ -50,7 +51,7 @@ class GymBatch(EnvBatch):
     def reset(self, lane: int, seed: int) -> None:
         if lane not in self._lanes:
             self._each(self._open, [lane], None)
-        if lane in self._lanes:
+        if lane in self._lanes and lane not in self.faults:
             self._each(self._reset, [lane], seed)
 
     def step(self) -> None:
@@ -121,8 +122,14 @@ class GymBatch(EnvBatch):
             self._outer = Globals(self._shared)
         own = self._lanes[lane] = _Lane(env, self._shared)
         if training and source and not self._takes_over:
-            own.globals.seed(self._seeds[lane])
-            inherit(env, source.env, source.at_first, self.settings == training.settings)
+            is_same_task, at_first = self.settings == training.settings, source.at_first
+            self._reset(lane, source.history.seeds[0] if source.history.seeds else 0)
+            if is_same_task and attribute_digests(env) != at_first:
+                # No seed fixes what its constructor draws. That is copied if it matters in play.
+                history = {name: np.array(each) for name, each in vars(source.history).items()}
+                ended = min(len(source.history.seeds) - 1, EPISODES_TO_TELL_COPIES_APART)
+                at_first = at_first if self._replays(lane, history, 0, ended) else {}
+            inherit(env, source.env, at_first, is_same_task)
         self._begin(own)
 
     def _begin(self, own: "_Lane") -> None:
@@ -141,6 +148,8 @@ class GymBatch(EnvBatch):
         self.endings[lane] = *own.env.score(last_info, self._terminated[lane]), *logged
         self.spaces.encode(observation, row, mask)
         history = own.history
+        if not history.seeds and not self._training:
+            own.at_first = attribute_digests(own.env)
         history.seeds.append(seed)
         history.starts.append(len(history.actions))
         history.checksums.append(zlib.crc32(row.data))
@@ -168,10 +177,10 @@ class GymBatch(EnvBatch):
         checksums, seen = history.checksums, zlib.crc32(self._row_bytes[lane])
         checksums[-1] = hash((checksums[-1], seen, reward, terminated, truncated))
 
-    def _replays(self, lane: int, state: State, first: int) -> bool:
-        """Whether a new environment answers as the old one did, from that episode on."""
+    def _replays(self, lane: int, state: State, first: int, end: int | None = None) -> bool:
+        """Whether a new environment answers as the old one did, in those episodes."""
         bounds = [*state["starts"][first:], len(state["actions"])]
-        for index, seed in enumerate(state["seeds"][first:].tolist()):
+        for index, seed in enumerate(state["seeds"][first:end].tolist()):
             self.reset(lane, seed)
             actions, ended = state["actions"][bounds[index] : bounds[index + 1]], False
             for action in actions.reshape(-1, self.spaces.action_size):
@@ -201,7 +210,8 @@ class _Lane:
     def __init__(self, env: Episodes, shared: list[Any]) -> None:
         self.env, self.globals, self.history = env, Globals.private(shared), _History()
         self.info: Any = None
-        self.usual_limit, self.at_first = env.limit, wrapper_digests(env)
+        self.usual_limit = env.limit
+        self.at_first: Digests = {}  # after its first reset
         self._last_digest: bytes | None = None  # once the environment is no longer this lane's
 
     def digest(self) -> bytes:

@@ -17,7 +17,9 @@ import numpy as np
 from trunclab.envs.wrappers import Episodes, is_monitor, keeps, layers
 
 Digests = dict[tuple[int, str], bytes | None]  # by layer and attribute; None if it is opaque
-STOCK = ("gymnasium.", "trunclab.", "ale_py.")
+# What Gymnasium's and Stable-Baselines3's monitors remember of earlier episodes.
+_HISTORY = {"return_queue", "length_queue", "episode_count", "episode_returns", "episode_lengths"}
+_HISTORY |= {"get_episode_rewards", "get_episode_lengths", "get_total_steps", "total_steps"}
 _PLUMBING = {"env", "step", "spec", "_cached_spec", "_saved_kwargs"}
 _STATELESS = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
 
@@ -26,42 +28,48 @@ def digest(env: Episodes) -> bytes:
     """Equal for two environments that will answer alike. Empty if that cannot be told."""
     stack, found = list(layers(env.stack)), []
     for index, layer in enumerate(stack):
-        # A monitor's past matters only to a wrapper that may read it, and stock tasks have none.
-        is_unread = is_monitor(layer) and all(_is_stock(x) or is_monitor(x) for x in stack[:index])
-        if not (is_unread or (layer is stack[-1] and _is_stock(layer))):
+        # A monitor's past matters only to a wrapper that reads it, and stock tasks have none.
+        is_unread = is_monitor(layer) and not any(map(_reads_history, stack[:index]))
+        if not (is_unread or (layer is stack[-1] and _keeps_nothing(layer))):
             found += [(name, _digest(value, env)) for name, value in sorted(_attributes(layer))]
+            numbers = [(k, v) for k, v in _class_members(layer) if type(v) in (int, float, bool)]
+            found.append(("class", repr(numbers).encode()))
     if any(each is None for _, each in found):
         return b""
     return hashlib.sha256(repr((found, env.has_reported)).encode()).digest()
 
 
-def wrapper_digests(env: Episodes) -> Digests:
-    """Of the attributes in which a wrapper may keep statistics."""
+def attribute_digests(env: Episodes) -> Digests:
+    """Of those that a copy for evaluation may be given: a wrapper's, and some tasks' own.
+
+    A task with a `close` of its own may hold a handle, through which a copy would step it.
+    """
+    *stack, core = layers(env.stack)
     return {
         (index, name): _digest(value, env)
-        for index, layer in enumerate(list(layers(env.stack))[:-1])
+        for index, layer in enumerate(stack + [core] * (type(core).close is gym.Env.close))
         if not is_monitor(layer) and not type(layer).__module__.endswith(".wrappers.common")
         for name, value in _attributes(layer)
     }
 
 
-def inherit(env: Episodes, source: Episodes, at_first: Digests, is_same_task: bool) -> None:
-    """Give a new `env` what has changed in the wrappers of `source`, and perhaps its task's data.
+def inherit(env: Episodes, source: Episodes, at_first: Digests, with_task: bool) -> None:
+    """Give a running `env` what has changed in `source`: in its wrappers, and perhaps its task.
 
-    A deep copy would not do. Box2D and MuJoCo rebuild themselves from their arguments, and a task
-    with a `close` of its own may hold a handle, through which the copy would step the original.
+    A deep copy would not do, as Box2D and MuJoCo rebuild themselves from their arguments.
     """
     old, new = list(layers(source.stack)), list(layers(env.stack))
     if list(map(type, old[:-1])) != list(map(type, new[:-1])):
         raise TypeError("its copy for evaluation has other wrappers than the one that trains")
-    places = [key for key, now in wrapper_digests(source).items() if now != at_first.get(key)]
-    if places:
-        env.reset(seed=0)  # the wrappers will take the task to be running
-    if is_same_task and type(old[-1]).close is gym.Env.close:
-        places += [(-1, name) for name, _ in _attributes(old[-1])]
     twins = {id(a): b for a, b in zip([source, *old], [env, *new], strict=True)}
-    for index, name in places:
-        if _digest(value := vars(old[index])[name], source, as_data=True):
+    for (index, name), now in attribute_digests(source).items():
+        value = vars(old[index])[name]
+        is_wanted = now != at_first.get((index, name)) and (with_task or index < len(old) - 1)
+        if (
+            is_wanted
+            and _digest(value, source, as_data=True)
+            and not _is_aliased(value, old[index])
+        ):
             vars(new[index])[name] = copy.deepcopy(value, twins)
     env.has_reported = source.has_reported
 
@@ -69,8 +77,13 @@ def inherit(env: Episodes, source: Episodes, at_first: Digests, is_same_task: bo
 def statistics(env: Episodes, at_first: Digests) -> dict[str, Any]:
     """The numbers that have changed in wrappers of observations, as plain values for a file."""
     stack, found = list(layers(env.stack)), {}
-    for (index, name), now in wrapper_digests(env).items():
-        if now != at_first.get((index, name)) and not keeps(stack[index], "observations"):
+    for (index, name), now in attribute_digests(env).items():
+        is_wrapper = index < len(stack) - 1
+        if (
+            is_wrapper
+            and now != at_first.get((index, name))
+            and not keeps(stack[index], "observations")
+        ):
             path, value = f"{type(stack[index]).__name__}.{name}", vars(stack[index])[name]
             parts = {f"{path}.{k}": v for k, v in getattr(value, "__dict__", {}).items()}
             for key, each in (parts or {path: value}).items():
@@ -92,8 +105,28 @@ def _attributes(layer: gym.Env) -> Iterator[tuple[str, Any]]:
     return ((name, value) for name, value in vars(layer).items() if name not in _PLUMBING)
 
 
-def _is_stock(layer: gym.Env) -> bool:
-    return type(layer).__module__.startswith(STOCK)
+def is_stock(layer: gym.Env) -> bool:
+    return type(layer).__module__.startswith(("gymnasium.", "trunclab."))
+
+
+def _keeps_nothing(task: gym.Env) -> bool:
+    return is_stock(task) or type(task).__module__.startswith("ale_py.")
+
+
+def _class_members(layer: gym.Env) -> Iterator[tuple[str, Any]]:
+    own = (kind for kind in type(layer).__mro__ if not kind.__module__.startswith("gymnasium."))
+    return (item for kind in own for item in vars(kind).items())
+
+
+def _reads_history(layer: gym.Env) -> bool:
+    codes = (each.__code__ for _, each in _class_members(layer) if isinstance(each, FunctionType))
+    return not is_monitor(layer) and any(_HISTORY & {*c.co_names, *c.co_consts} for c in codes)
+
+
+def _is_aliased(value: Any, layer: gym.Env) -> bool:
+    """A copy of an array would part it from its views."""
+    arrays = (x for x in vars(layer).values() if isinstance(x, np.ndarray) and x is not value)
+    return isinstance(value, np.ndarray) and any(np.may_share_memory(value, x) for x in arrays)
 
 
 def _digest(value: Any, env: Episodes, as_data: bool = False) -> bytes | None:

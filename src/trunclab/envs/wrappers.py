@@ -79,11 +79,13 @@ class Episodes(gym.Wrapper[Any, Any, Any, Any]):
 
     def score(self, last_info: Mapping[str, Any], terminated: bool) -> Score:
         """Of the episode that the last reset ended."""
-        if self.meter:
-            return self.meter.score
-        if isinstance(report := last_info.get("episode"), Mapping) and "r" in report:
+        report = last_info.get("episode")
+        is_wanted = not self.meter or self.meter.stands_in
+        if is_wanted and isinstance(report, Mapping) and "r" in report:
             self.has_reported = True
             return np.asarray(report["r"]).item(), np.asarray(report.get("l", math.nan)).item()
+        if self.meter:
+            return self.meter.score
         return GOES_ON if self.has_reported and terminated else AS_PLAYED
 
     def _step_inner(self, inner: Any, action: Any) -> Any:
@@ -101,8 +103,9 @@ class Meter(gym.Wrapper[Any, Any, Any, Any]):
     The task's episode is over when the agent's reset gets this far.
     """
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, stands_in: bool) -> None:
         super().__init__(env)
+        self.stands_in = stands_in  # for a user's own monitor, whose word comes first
         self.total, self.steps = 0.0, 0
         self.score, self.may_close = GOES_ON, False
 
@@ -126,9 +129,12 @@ class Meter(gym.Wrapper[Any, Any, Any, Any]):
 def _metered(stack: gym.Env) -> Meter | None:
     """A task's own rewards are those beneath the innermost monitor or reward normaliser."""
     inwards: list[Any] = list(layers(stack))[:-1]
+    for layer in filter(is_monitor, inwards):
+        layer.allow_early_resets = True  # a limit, or the final evaluation, may cut an episode
     for layer in reversed(inwards):
-        if is_monitor(layer) or isinstance(layer, wrappers.NormalizeReward):
-            layer.env = Meter(layer.env)
+        is_known = is_monitor(layer) or isinstance(layer, wrappers.NormalizeReward)
+        if is_known or "episode" in getattr(getattr(layer.step, "__code__", None), "co_consts", ()):
+            layer.env = Meter(layer.env, stands_in=not is_known)
             return layer.env
     return None
 

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from trunclab.errors import TrunclabError
 
 FORMAT = 3
+WRITTEN = "written"  # the fingerprint of a file that is a task's output or cache
 STUDY_FILE = "trunclab.json"
 
 RUN_KEYS = ["cell", "algo", "truncation_mode", "seed"]  # the columns that say whose a row is

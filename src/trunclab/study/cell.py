@@ -18,11 +18,11 @@ from trunclab.envs.describe import assumption, settled
 from trunclab.errors import TrunclabError
 from trunclab.imports import noting_files
 from trunclab.results import files
+from trunclab.results.files import WRITTEN
 from trunclab.spaces import Spaces
 from trunclab.study.memory import BYTES_PER_WEIGHT, require_room
 from trunclab.study.provenance import (
     Fingerprints,
-    file_key,
     fingerprints,
     of_data,
     opened_by,
@@ -124,10 +124,7 @@ class Run:
             self._write("failed", error=why, diverged=False, traceback=traceback)
 
     def _sources(self) -> list[Fingerprints]:
-        opened = opened_by(self.cell.config)
-        written = {file_key(path) for path, is_written in opened.items() if is_written}
-        sources = _extended(self.record["sources"], of_data(opened))
-        return [{k: v for k, v in each.items() if k not in written} for each in sources]
+        return _extended(self.record["sources"], of_data(opened_by(self.cell.config)))
 
     def _write(self, status: str, **facts: Any) -> None:
         config = self.cell.config
@@ -146,7 +143,9 @@ class Run:
 def _extended(sources: list[Fingerprints], now: Fingerprints) -> list[Fingerprints]:
     """With a new entry only if something has changed."""
     last = sources[-1] if sources else {}
-    return [*(sources[:-1] if last | now == now | last else sources), last | now]
+    written = {key: WRITTEN for key, value in (*last.items(), *now.items()) if value == WRITTEN}
+    is_same = last | now | written == now | last | written
+    return [*(sources[:-1] if is_same else sources), last | now | written]
 
 
 def holds_results(folder: Path, record: Mapping[str, Any]) -> bool:

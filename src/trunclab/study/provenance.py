@@ -24,6 +24,7 @@ from trunclab.errors import TrunclabError, explain
 from trunclab.fast import trust
 from trunclab.imports import IMPORTED_AT, OPENED_BY_MODULE, Opened
 from trunclab.plugins import patched_methods
+from trunclab.results.files import WRITTEN
 from trunclab.study import reach
 
 Fingerprints = dict[str, str]  # by module, by "file PATH", or by name for what has no file
@@ -51,14 +52,14 @@ def opened_by(config: Config) -> Opened:
 
 
 def of_data(opened: Opened) -> Fingerprints:
-    """Of the files that were only read. One that a task writes is its output, or its cache."""
-    files = {_source(path) for path, is_written in opened.items() if not is_written}
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    files = {f for f in files if f.is_file() and _PACKAGE not in f.parents}
-    files = {
-        f for f in files if f != Path(script or "").absolute() and "__pycache__" not in f.parts
+    """Of the files among them that are the user's."""
+    script = Path(getattr(sys.modules["__main__"], "__file__", None) or "").absolute()
+    return {
+        file_key(file): WRITTEN if opened[path] is None else _of_data_file(file)
+        for path in sorted(opened)
+        if (file := _source(path)).is_file() and file != script
+        if _PACKAGE not in file.parents and "__pycache__" not in file.parts
     }
-    return {file_key(file): _of_data_file(file) for file in sorted(files)}
 
 
 def file_key(path: str | Path) -> str:
@@ -95,9 +96,8 @@ def fingerprints(config: Config, task_modules: Iterable[str]) -> Fingerprints:
         roots |= {module for each in patches.values() for module in each.modules}
     modules = reach.local_modules(roots)
     found |= {name: _of_files([file]) for name, file in modules.items()}
-    opened = {path: False for name in modules for path in _read_by_module(name)}
-    covered = set(map(file_key, modules.values()))
-    found |= {k: v for k, v in of_data(opened | opened_by(config)).items() if k not in covered}
+    found |= of_data({k: v for name in modules for k, v in OPENED_BY_MODULE.get(name, {}).items()})
+    found |= of_data(opened_by(config))
     for name in sorted(roots):
         file, package = reach.file_of(name), name.partition(".")[0]
         if file and name.startswith("gymnasium.envs."):
@@ -130,23 +130,31 @@ def overlooking_use() -> Iterator[None]:
         _after.update(_current(_before))
 
 
-def added_files(now: Fingerprints, then: Fingerprints) -> list[str]:
-    """Those that one cell's task now opens, beside others of their kind that it opened then."""
+def other_files(now: Fingerprints, then: Fingerprints) -> list[str]:
+    """Those that one cell's task read and are gone, and new ones beside those of their kind."""
 
     def kind(name: str) -> tuple[Path, str]:
         return Path(name.removeprefix(FILE)).parent, Path(name).suffix
 
-    kinds = {kind(name) for name in then if name.startswith(FILE)}
-    return [n for n in now if n.startswith(FILE) and n not in then and kind(n) in kinds]
+    read, reads = (
+        [k for k, v in each.items() if k.startswith(FILE) and v != WRITTEN] for each in (then, now)
+    )
+    kinds, present = set(map(kind, read)), {Path(name.removeprefix(FILE)).name for name in reads}
+    paths = {name: Path(name.removeprefix(FILE)) for name in read}
+    gone = [name for name, path in paths.items() if not path.is_file() and path.name not in present]
+    return gone + [name for name in reads if name not in then and kind(name) in kinds]
 
 
 def require_same(
-    now: Mapping[str, str], then: Mapping[str, str], when: str, added: Iterable[str] = ()
+    now: Mapping[str, str], then: Mapping[str, str], when: str, others: Iterable[str] = ()
 ) -> None:
     """A task may open a file only late in training, so those of `then` are looked at again."""
     files = {name: Path(name.removeprefix(FILE)) for name in then if name.startswith(FILE)}
     now = {name: _of_data_file(path) for name, path in files.items() if path.is_file()} | dict(now)
-    if changed := [name for name in then if now.get(name, then[name]) != then[name]] + list(added):
+    compared = (name for name in then if name in now and WRITTEN not in (now[name], then[name]))
+    if changed := [name for name in compared if now[name] != then[name]] + list(others):
+        # A module that a task imports is one of its files too.
+        changed = [name for name in changed if not name.endswith(".py")] or changed
         code = "" if changed[0].startswith(FILE) else "source code of "
         raise SourceChanged(
             f"the {code}{', '.join(changed)} has changed since {when}.\nUse a new out, "
@@ -165,7 +173,7 @@ def names(config: Config) -> list[str]:
 
 
 def _read_by_module(name: str) -> list[str]:
-    return [path for path, is_written in OPENED_BY_MODULE.get(name, {}).items() if not is_written]
+    return [path for path, times in OPENED_BY_MODULE.get(name, {}).items() if times is not None]
 
 
 def _imported_by_task(config: Config) -> set[str]:

@@ -19,8 +19,8 @@ from trunclab.study.plan import Job, plan
 from trunclab.study.provenance import (
     Fingerprints,
     SourceChanged,
-    added_files,
     names,
+    other_files,
     overlooking_use,
     require_same,
 )
@@ -185,8 +185,8 @@ class Study:
                 if then and not trains and release != (versions()["trunclab"], files.FORMAT):
                     releases.add(str(release[0]))  # an upgrade leaves a finished study finished
                     then = then | {"trunclab": source["trunclab"]}
-                added = added_files(own.get(folder.parent.name, {}), then)
-                require_same(source, then, f"{folder} was trained", added)
+                others = other_files(own[name], then) if (name := folder.parent.name) in own else []
+                require_same(source, then, f"{folder} was trained", others)
         if releases:
             logger.warning("These runs were stored by trunclab %s.", ", ".join(sorted(releases)))
 
