@@ -6,6 +6,7 @@ The first two go through small files in `<out>/.live/`, which also works across 
 import faulthandler
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,13 +16,17 @@ from typing import Any, TextIO
 
 import psutil
 
-from trunclab.errors import Abandoned
+from trunclab.errors import Abandoned, TrunclabError
 from trunclab.results.files import naming
 
 POLL_SECONDS = 0.25
 PATIENCE_SECONDS = 3.0  # for a round to finish after a stop
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 HUNG = "it hung: no step or update ended within hang_seconds={:g}"
+
+
+class NotRequeued(TrunclabError):
+    """A cluster's task has saved, and gets no more time."""
 
 
 def live_folder(out: Path) -> Path:
@@ -57,7 +62,10 @@ class Control:
 
     def saved(self) -> None:
         while self.save_requested:
-            self.save_requested.pop(0)()
+            try:
+                self.save_requested.pop(0)()
+            except Exception as error:  # submitit exits if it can requeue, and else says why not
+                raise NotRequeued(f"{error} Run the command again to continue.") from error
 
     @contextmanager
     def connected(self, out: Path, job: str, owns_process: bool) -> Iterator["Control"]:
@@ -107,7 +115,10 @@ class Control:
         self._has_moved = False
         if self._silent_polls * POLL_SECONDS >= patience:
             self._silent_polls, self._is_hung = 0, True
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            if sys.platform == "win32":
+                signal.raise_signal(signal.SIGINT)
+            else:  # only the thread that gets it is woken
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     def _end_hang(self, number: int, pass_on: Callable[[], Any]) -> None:
         if not self._is_hung:
@@ -168,7 +179,7 @@ def handling(
 
 
 def kill_children(pid: int) -> None:
-    with suppress(psutil.NoSuchProcess):
+    with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.Error):
                 child.kill()

@@ -15,7 +15,7 @@ from trunclab.errors import Abandoned, TrunclabError, explain
 from trunclab.imports import noting_files
 from trunclab.results.files import naming, run_folder
 from trunclab.study.cell import Cell, Run
-from trunclab.study.control import POLL_SECONDS, Control
+from trunclab.study.control import POLL_SECONDS, Control, NotRequeued
 from trunclab.study.plan import Job, split, stack_size
 from trunclab.study.provenance import SourceChanged, opened_by, require_same
 
@@ -39,7 +39,7 @@ def attempt(
         control = Control(job.cell.config.hang_seconds)
         with control.connected(out, job.name, owns_process):
             _run(job, out, control)
-    except SourceChanged as error:
+    except (SourceChanged, NotRequeued) as error:
         return error
     except (Exception, SystemExit) as error:
         if is_elsewhere and isinstance(error, SystemExit):

@@ -14,7 +14,7 @@ from trunclab.errors import TrunclabError
 from trunclab.presets import load_config
 from trunclab.results import files
 from trunclab.study.cell import Cell, Run, checked_cells, holds_results, versions
-from trunclab.study.control import HUNG, trace_file
+from trunclab.study.control import HUNG, NotRequeued, trace_file
 from trunclab.study.plan import Job, plan
 from trunclab.study.provenance import (
     Fingerprints,
@@ -142,7 +142,7 @@ class Study:
         apart = []
         for job, error in () if self.stop_signal else zip(jobs, errors, strict=True):
             left = [seed for _, seeds in self._unfinished([job]) for seed in seeds] if error else []
-            if len(job.seeds) > 1 and not isinstance(error, SourceChanged):
+            if len(job.seeds) > 1 and not isinstance(error, SourceChanged | NotRequeued):
                 apart += [Job(job.cell, (seed,)) for seed in left]
             else:
                 for seed in left:
