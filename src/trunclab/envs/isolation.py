@@ -152,6 +152,8 @@ def apart(work: Callable[[Callable[[], None]], Any], patience: float | None) -> 
     if not (child := os.fork()):
         try:
             ours.close()
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(1)  # OpenMP would wait for threads that stayed in the parent
             theirs.send([work(lambda: theirs.send([]))])
         finally:
             os._exit(0)

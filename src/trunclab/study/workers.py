@@ -1,6 +1,7 @@
 """Ways to run jobs: in this process, in workers on this machine, or on a cluster."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import signal
@@ -12,14 +13,18 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Protocol
 
 import psutil
 
 from trunclab.errors import TrunclabError, explain
+from trunclab.study import handover
 from trunclab.study.control import POLL_SECONDS, STOP_SIGNALS, handling, kill_children
 from trunclab.study.job import attempt, prepare
 from trunclab.study.plan import Job
+
+logger = logging.getLogger("trunclab")
 
 
 class Launcher(Protocol):
@@ -50,41 +55,63 @@ class InProcess:
         pass
 
 
+class _Stranded(TrunclabError):
+    """The job's code cannot be handed over to a worker."""
+
+
 class Workers:
     """Processes that serve job after job. One that dies loses only its own.
 
-    They are forked, so they import nothing again and know all that the caller has defined.
+    Where it is safe they are forked, so they import nothing again and know all that the caller has
+    defined. Otherwise they start afresh, and a job that cannot be handed over stays in the caller.
     """
 
     def __init__(self, cores: int) -> None:
         self.cores: int | None = cores
         self._processes: dict[Connection, Any] = {}
+        self._forks = _can_fork()
 
     def run(self, jobs: Sequence[Job], at_once: int, out: Path) -> list[TrunclabError | None]:
         if any(cell.config.device == "cuda" for cell, _ in jobs):  # CUDA does not survive a fork
             return InProcess().run(jobs, at_once, out)
-        prepare()
+        self._forks = _can_fork()
+        if self._forks:
+            prepare()
         errors: list[TrunclabError | None] = [None] * len(jobs)
-        waiting = list(enumerate(jobs))
+        waiting: list[tuple[int, Job, bytes | None]] = []
+        for index, job in enumerate(jobs):
+            try:
+                waiting.append((index, job, None if self._forks else handover.packed(job.cell)))
+            except Exception as error:
+                errors[index] = _Stranded(explain(error))
         busy: dict[Connection, int] = {}
         while waiting or busy:
             while waiting and len(busy) < at_once:
                 pipe = next((p for p in self._processes if p not in busy), None) or self._start()
-                busy[pipe], job = waiting.pop(0)
+                busy[pipe], job, package = waiting.pop(0)
                 with suppress(OSError):  # it is dead, as the next lines find
-                    pipe.send((job, out))
-            wait(list(busy), POLL_SECONDS)
-            for pipe in [p for p in busy if p.poll() or not self._processes[p].is_alive()]:
+                    pipe.send((job, out, package))
+            ready = wait(list(busy), POLL_SECONDS)
+            for pipe in [p for p in busy if p in ready or not self._processes[p].is_alive()]:
                 errors[busy.pop(pipe)] = self._answer(pipe)
-        return errors
+        for why in dict.fromkeys(str(each) for each in errors if isinstance(each, _Stranded)):
+            logger.warning("Note: training in this process, as a worker lacks its code: %s", why)
+        return [
+            attempt(job, out, owns_process=False) if isinstance(each, _Stranded) else each
+            for job, each in zip(jobs, errors, strict=True)
+        ]
 
     def close(self) -> None:
         for pipe in list(self._processes):
             self._end(pipe)
 
     def _start(self) -> Connection:
+        from joblib.externals.loky.backend import get_context
+
         ours, theirs = multiprocessing.Pipe()
-        process = _context().Process(target=_serve, args=(theirs, os.getpid()))
+        # Unlike `spawn`, loky does not run the calling script again.
+        context = multiprocessing.get_context("fork") if self._forks else get_context("loky")
+        process = context.Process(target=_serve, args=(theirs, os.getpid(), self._forks))
         process.start()
         theirs.close()
         self._processes[ours] = process
@@ -103,7 +130,7 @@ class Workers:
         process = self._processes.pop(pipe)
         if process.is_alive():
             kill_children(process.pid)
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.Error):
                 psutil.Process(process.pid).kill()
         process.join()
         pipe.close()
@@ -154,30 +181,43 @@ class _Task:
         return DelayedSubmission(self, job, out)
 
 
-def _context() -> Any:
-    if sys.platform == "linux":
-        return multiprocessing.get_context("fork")
-    # Elsewhere system libraries do not survive a fork. Unlike `spawn`, this does not run the
-    # calling script again.
-    from joblib.externals.loky.backend import get_context
+def _can_fork() -> bool:
+    """Where there is a GPU, any backward pass starts threads without which a fork cannot do one."""
+    if sys.platform != "linux":  # elsewhere system libraries do not survive a fork
+        return False
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # the thread has ended
+            if name.read_bytes().startswith(b"pt_autograd"):
+                return False
+    return True
 
-    return get_context("loky")
 
-
-def _serve(pipe: Connection, parent: int) -> None:
+def _serve(pipe: Connection, parent: int, is_forked: bool) -> None:
+    if not is_forked:
+        sys.modules["__main__"] = ModuleType("__main__")  # for the caller's definitions
+    elif torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP would wait for threads that stayed in the parent
     gc.freeze()  # the collector would touch, and so copy, every page that came from the parent
     multiprocessing.set_start_method(None, force=True)  # an environment may have children
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     with handling(STOP_SIGNALS, lambda number, pass_on: None), suppress(EOFError, OSError):
         while True:
-            job, out = pipe.recv()
-            error = attempt(job, out, owns_process=True)
+            error = _answer_to(*pipe.recv())
             sys.stdout.flush()
             pipe.send(error)
 
 
+def _answer_to(job: Job, out: Path, package: bytes | None) -> TrunclabError | None:
+    try:
+        if package:
+            handover.unpack(package)
+    except Exception as error:
+        return _Stranded(explain(error).splitlines()[0])
+    return attempt(job, out, owns_process=True)
+
+
 def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
+    while os.getppid() == parent and psutil.pid_exists(parent):  # Windows adopts no orphans
         time.sleep(POLL_SECONDS)
     kill_children(os.getpid())
     os._exit(1)
