@@ -17,7 +17,7 @@ from toy_learners import Learner
 import trunclab
 from trunclab.cli.probe import main
 from trunclab.probe import startup, task
-from trunclab.probe.judge import Judge, Verdict
+from trunclab.probe.judge import Judge, Verdict, judge
 from trunclab.probe.result import EVIDENCE, OBSTACLES, ProbeResult
 
 MODES = ["bootstrap", "terminal", "last_value", "leak", "drop"]
@@ -157,6 +157,15 @@ def test_a_long_evaluation_of_a_half_trained_policy_is_no_evidence():
     env.teach(learner)
     learner.lr, learner.epsilon, learner.steps = 0, 0, 20_000
     assert env.teach(learner).timeouts == "unknown"
+
+
+@pytest.mark.parametrize("start", [1 / 2, 3 / 4])
+def test_a_preference_that_only_one_quarter_shows_is_no_answer(start):
+    record = np.tile(2 * np.arange(len(task.SCENES), dtype=np.uint8) + 1, 800)  # all first doors
+    assert judge(bytearray(record), box=False).answers["control"].yes
+    quarter = record[int(start * len(record)) :][: len(record) // 4].reshape(-1, len(task.SCENES))
+    quarter[::2, task.scenes_of("control")] -= 1  # the last half still leans clearly
+    assert judge(bytearray(record), box=False).answers["control"].yes is None
 
 
 def test_a_script_that_steps_on_after_the_end_is_told():
