@@ -5,12 +5,14 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 # use_venv [EXTRA]
 use_venv() {
-    if [ ! -x .venv/bin/pip ]; then
-        "${PYTHON:-python3}" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || {
+    local bin=.venv/bin python=python3
+    case $OSTYPE in msys* | cygwin*) bin=.venv/Scripts python=python ;; esac # Git Bash
+    if [ ! -x "$bin/pip" ]; then
+        "${PYTHON:-$python}" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || {
             echo "error: trunclab needs Python 3.11 to 3.13; name one with PYTHON=python3.12" >&2
             exit 2
         }
-        "${PYTHON:-python3}" -m venv .venv
+        "${PYTHON:-$python}" -m venv .venv
     fi
     local stamp=".venv/installed-${1:-base}" wanted
     wanted=$(cat pyproject.toml constraints.txt | cksum)
@@ -21,10 +23,10 @@ several GB of CUDA libraries. For the much smaller CPU build, stop this and run:
     TORCH_INDEX=https://download.pytorch.org/whl/cpu $0
 END
         if [ -n "${TORCH_INDEX:-}" ]; then
-            .venv/bin/pip install --no-deps --index-url "$TORCH_INDEX" torch==2.13.0 >&2
+            "$bin/pip" install --no-deps --index-url "$TORCH_INDEX" torch==2.13.0 >&2
         fi
-        .venv/bin/pip install --constraint constraints.txt torch==2.13.0 --editable ".${1:+[$1]}" >&2
+        "$bin/pip" install --constraint constraints.txt torch==2.13.0 --editable ".${1:+[$1]}" >&2
         echo "$wanted" >"$stamp"
     fi
-    export PATH="$PWD/.venv/bin:$PATH"
+    export PATH="$PWD/$bin:$PATH"
 }

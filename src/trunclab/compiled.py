@@ -36,9 +36,11 @@ class _Locator(InTreeCacheLocator):
         return locator
 
     def get_cache_path(self) -> str:
-        folder = Path(tempfile.gettempdir(), f"trunclab-{os.getuid()}")
+        # On Windows each user has a temporary folder, and every file's owner reads as 0.
+        user = 0 if sys.platform == "win32" else os.getuid()
+        folder = Path(tempfile.gettempdir(), f"trunclab-{user}")
         folder.mkdir(mode=0o700, exist_ok=True)
-        if folder.lstat().st_uid != os.getuid():  # a cache is code
+        if folder.lstat().st_uid != user:  # a cache is code
             raise PermissionError(f"{folder} belongs to someone else; set NUMBA_CACHE_DIR")
         return str(folder / self.get_suitable_cache_subpath(self._py_file))
 

@@ -26,8 +26,9 @@ def main() -> None:
     options = vars(parser.parse_args())
     words = options.pop("script", [])
     script = words[1:] if words[:1] == ["--"] else words
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the script is stopped too
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    for each in signal.Signals:
+        if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # so that the script is stopped too
+            signal.signal(each, lambda number, _: sys.exit(128 + number))
     with command():
         from trunclab.probe.launch import run_probe
 

@@ -83,7 +83,8 @@ def _conclude(study: "Study") -> int:
 
     if not study.has_begun:
         raise TrunclabError("no trial could run")
-    out = shlex.quote(str(study.out).removeprefix(f"{Path.cwd()}{os.sep}"))
+    # A backslash would get quotes that cmd.exe does not read.
+    out = shlex.quote(study.out.as_posix().removeprefix(f"{Path.cwd().as_posix()}/"))
     if study.stop_signal is not None:
         print(HOW_TO_CONTINUE.format(out), file=sys.stderr)
         return 128 + study.stop_signal

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import cloudpickle
 import psutil
@@ -50,15 +51,14 @@ def run_probe(
     if env not in startup.IDS:
         raise TrunclabError(f"env={env!r}: choose from {', '.join(startup.IDS)}")
     judge = Judge()
-    with tempfile.TemporaryDirectory(prefix="probe-") as name:
+    with tempfile.TemporaryDirectory(prefix="probe-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         command = _call(script, startup.IDS[env], folder) if callable(script) else _fill(script)
         shutil.copy(startup.__file__, folder / "sitecustomize.py")
         shutil.copy(task.__file__, folder / f"{startup.TASK_MODULE}.py")
-        os.mkfifo(folder / "record")
         started = time.monotonic()
         with (
-            os.fdopen(os.open(folder / "record", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as record,
+            _record(folder / "record") as record,
             _running(command, folder) as process,
             tqdm(
                 bar_format="{desc} [{elapsed}]",
@@ -84,8 +84,23 @@ def run_probe(
     )
 
 
+@contextmanager
+def _record(path: Path) -> Iterator[BinaryIO]:
+    """A named pipe, or on Windows a file, and another that vanishes with this process."""
+    if sys.platform == "win32":
+        alive = os.open(path.with_name("alive"), os.O_CREAT | os.O_TEMPORARY)
+        with os.fdopen(alive), path.open("w+b", 0) as record:
+            yield record
+    else:
+        os.mkfifo(path)
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as record:
+            yield record
+
+
 def _fill(script: str | Sequence[str | os.PathLike[str]]) -> list[str]:
-    words = filled = shlex.split(script) if isinstance(script, str) else list(map(str, script))
+    if isinstance(script, str):  # on Windows a backslash is part of a path
+        script = shlex.split(script.replace("\\", "\\\\") if sys.platform == "win32" else script)
+    words = filled = list(map(str, script))
     for kind, env_id in startup.IDS.items():
         filled = [word.replace(f"{{{kind}}}", env_id) for word in filled]
     if filled == words:
@@ -116,7 +131,8 @@ def _running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[byte
     with (folder / "output").open("wb") as output:
         try:
             process = subprocess.Popen(
-                command,
+                # Windows would look beside the base Python first, and so miss a venv's.
+                [shutil.which(command[0]) or command[0], *command[1:]],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -136,11 +152,13 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
     """End its process group, orphans included, and descendants that have left the group."""
     family = []
     if process.returncode is None:
-        leader = psutil.Process(process.pid)
-        family = [leader, *leader.children(recursive=True)]
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
+        with suppress(psutil.Error):  # it has just ended
+            leader = psutil.Process(process.pid)
+            family = [leader, *leader.children(recursive=True)]
+    for number in (signal.SIGTERM, getattr(signal, "SIGKILL", signal.SIGTERM)):
+        if sys.platform != "win32":  # which has no such groups
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
         for member in family:
             with suppress(psutil.Error):
                 member.send_signal(number)

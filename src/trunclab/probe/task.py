@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import random
+import sys
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -177,8 +178,13 @@ class Doors(gym.Env):
 
     def _write(self, data: bytes) -> None:
         # Opened each time, so that the environment can be copied and pickled. If the probe has
-        # died, nobody reads the pipe, and the error ends the script.
-        pipe = os.open(Path(__file__).with_name("record"), os.O_WRONLY | os.O_NONBLOCK)
-        os.set_blocking(pipe, True)
-        os.write(pipe, data)
-        os.close(pipe)
+        # died, nobody reads the pipe, or `alive` is gone, and the error ends the script.
+        path = Path(__file__).with_name("record")
+        if sys.platform == "win32":
+            path.with_name("alive").stat()
+            record = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_BINARY)
+        else:
+            record = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+            os.set_blocking(record, True)
+        os.write(record, data)
+        os.close(record)

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import os
+import sys
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -106,9 +108,19 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    if sys.platform == "win32":  # which refuses while a reader or a virus scanner has either open
+        for _ in range(50):
+            with suppress(PermissionError):
+                source.replace(target)
+                return
+            time.sleep(0.1)
+    source.replace(target)
 
 
 def write_text(path: Path, text: str) -> None:
