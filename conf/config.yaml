@@ -22,12 +22,12 @@ margin: null # the smallest difference in return that matters; 2.5% of the task'
 seed: null # exactly this one seed
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 device: cpu
-fast: true # false runs all torch code as written, with torch's own kernels
+fast: true # false trains one seed at a time, as plain torch
 truncation: null # on is bootstrap, off is terminal
 truncation_mode: null # bootstrap, unless `truncation` says otherwise
 
 algo:
-  agent: dqn # dqn, tabular, ppo, sac, or your own module:Class
+  agent: dqn # dqn, tabular, ppo, sac, td3, or your own module:Class
   double: false
   dueling: false
   network: null # your own module:Class

@@ -1,5 +1,9 @@
 """Losses, objectives, networks and agents as users write them, careless ones included."""
 
+import copy
+import random
+from collections import deque
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,9 +12,8 @@ from torch import nn
 from torch.nn import functional
 
 import trunclab
-from trunclab import parts
 from trunclab.algorithms.dqn import DQN, q_learning
-from trunclab.parts import Linear, of_action
+from trunclab.nn import Network, NoisyLinear, Update, of_action
 
 SEES_BUT_BOOTSTRAPS = trunclab.Mode(bootstraps=True, sees_clock=True)
 AS_MODULE = nn.MSELoss(reduction="none")
@@ -21,11 +24,6 @@ def squared(prediction, target, scale=1.0):
     return scale * (prediction - target) ** 2
 
 
-@trunclab.replayable
-def marked_squared(prediction, target):
-    return (prediction - target) ** 2
-
-
 def counting(prediction, target):
     """Learns in its first five updates only."""
     global calls
@@ -33,14 +31,13 @@ def counting(prediction, target):
     return (prediction - target) ** 2 * (calls <= 5)
 
 
-@trunclab.replayable
-def counts_for_later(prediction, target, state=[0]):  # noqa: B006
-    state[0] += 1
-    return (prediction - target) ** 2 * (state[0] < 10**6)
+def alternating(prediction, target, state=[False]):  # noqa: B006
+    state[0] = not state[0]
+    return (prediction - target).abs() if state[0] else (prediction - target) ** 2
 
 
 def remembering(prediction, target):
-    history.append(prediction.shape)
+    history.append(len(prediction))
     return (prediction - target) ** 2 * (len(history) % 3)
 
 
@@ -56,9 +53,12 @@ def noisy(prediction, target):
     return (prediction - target - float(np.random.normal()) - torch.randn_like(target)) ** 2
 
 
-@trunclab.replayable
-def peeking(prediction, target):
-    return (prediction - target) ** 2 * (1 if prediction.isfinite().all() else 0)
+def skips_large_errors(prediction, target):
+    return (prediction - target) ** 2 * (0 if (prediction - target).abs().max() > 1.2 else 1)
+
+
+def through_numpy(prediction, target):
+    return (prediction - torch.from_numpy(np.tanh(target.numpy()))) ** 2
 
 
 def averaged(prediction, target):
@@ -66,148 +66,151 @@ def averaged(prediction, target):
 
 
 def whitened(prediction, target):
-    return (prediction - (target - target.mean()) / target.std()) ** 2
+    return (prediction - (target - target.mean()) / (target.std() + 0.1)) ** 2
 
 
 def broken(prediction, target):
-    return prediction @ target
+    return prediction @ target[1:]
 
 
-def sarsa(agent, batch, epsilon):
+def stacked(agent, batch):
+    return agent.network(batch.observation).amax(2)
+
+
+def expected_sarsa(agent, batch):
     with torch.no_grad():
         later = agent.target(batch.next_observation)
-        expected = (1 - epsilon) * later.amax(2) + epsilon * later.mean(2)
+        expected = (1 - agent.epsilon) * later.amax(1) + agent.epsilon * later.mean(1)
     q = of_action(agent.network(batch.observation), batch.action)
     return (q - batch.reward - batch.discount * expected) ** 2
 
 
-def expected_sarsa(agent, batch):
-    return sarsa(agent, batch, agent.epsilon)
-
-
-@trunclab.replayable
-def stale_sarsa(agent, batch):
-    return sarsa(agent, batch, agent.epsilon)
-
-
-@trunclab.replayable
-def replayed_sarsa(agent, batch):
-    return sarsa(agent, batch, agent.setup.number(lambda: agent.epsilon))
-
-
-@trunclab.replayable
 def late_branch(agent, batch):
-    return q_learning(agent, batch)["loss"] * (2 if agent.update.counts.max() > 20 else 1)
+    loss = q_learning(agent, batch)["loss"]
+    return loss.sqrt() if agent.replay.added > 50 else loss
 
 
-@trunclab.replayable
-def by_fill(agent, batch):
-    return q_learning(agent, batch)["loss"] * int(agent.replay.counts["added"][0])
+def annealed(agent, batch):
+    return q_learning(agent, batch)["loss"] * (30 / agent.replay.added)
 
 
 def running_mean(agent, batch):
-    agent.mean = 0.9 * getattr(agent, "mean", 0.0) + 0.1 * batch.reward.mean(1, keepdim=True)
+    agent.mean = 0.9 * getattr(agent, "mean", 0.0) + 0.1 * batch.reward.mean()
     results = q_learning(agent, batch._replace(reward=batch.reward - agent.mean))
     return results | {"mean_reward": agent.mean}
 
 
-def by_length(agent, batch):
-    return q_learning(agent, batch)["loss"] / len(batch.reward)
-
-
-def per_seed(agent, batch):
-    return q_learning(agent, batch)["loss"].mean(1, keepdim=True)
+def gradient_penalty(agent, batch):
+    x = batch.observation.clone().requires_grad_()
+    (slope,) = torch.autograd.grad(agent.network(x).abs().sum(), x, create_graph=True)
+    return q_learning(agent, batch)["loss"].mean() + slope.square().mean()
 
 
 def late_noise(agent, batch):
-    """In one round only, which the trial passes over."""
     if agent.setup.round != 8:
         return q_learning(agent, batch)
     results = q_learning(agent, batch._replace(reward=torch.randn_like(batch.reward)))
-    return results | {"is_noisy": torch.ones_like(batch.reward)}
+    return results | {"is_noisy": 1}
 
 
 def with_distributions(agent, batch):
     q = agent.network(batch.observation)
-    chosen = (q * functional.one_hot(batch.action, q.shape[2])).sum(2)
-    return (chosen - batch.reward) ** 2 - torch.distributions.Categorical(logits=q).entropy()
+    policy = torch.distributions.Categorical(logits=q)
+    noise = torch.distributions.Normal(batch.reward, 0.1).rsample()
+    chosen = (q * functional.one_hot(batch.action, q.shape[1])).sum(1)
+    return ((chosen - noise) ** 2 - policy.entropy() + policy.log_prob(policy.sample())).mean()
 
 
 class Regularised(nn.Sequential):
-    def __init__(self, inputs, outputs, seeds, width=8):
-        super().__init__(
-            Linear(inputs, width, seeds),
-            parts.LayerNorm(width, seeds),
-            nn.ReLU(),
-            parts.Dropout(0.5, seeds),
-            parts.NoisyLinear(width, outputs, seeds),
-        )
+    def __init__(self, inputs, outputs, width=8):
+        layers = nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(), nn.Dropout(0.5)
+        super().__init__(*layers, NoisyLinear(width, outputs))
 
 
-@trunclab.replayable
-class MarkedRegularised(Regularised):
+class AlsoRegularised(Regularised):
     pass
 
 
-class TorchDropout(nn.Sequential):
-    def __init__(self, inputs, outputs, seeds):
-        super().__init__(Linear(inputs, 8, seeds), nn.Dropout(0.5), Linear(8, outputs, seeds))
+class BatchNormed(nn.Sequential):
+    def __init__(self, inputs, outputs):
+        super().__init__(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.SiLU(), nn.Linear(8, outputs))
 
 
-class SharedNorm(nn.Sequential):
-    def __init__(self, inputs, outputs, seeds, width=None):
-        width = width or len(seeds)
-        layers = Linear(inputs, width, seeds), nn.LayerNorm(width), Linear(width, outputs, seeds)
-        super().__init__(*layers)
+class Convolving(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.convolution, self.head = nn.Conv2d(1, 2, 3, padding=1), nn.Linear(18, outputs)
+
+    def forward(self, x):
+        x = functional.max_pool2d(self.convolution(x.view(-1, 1, 6, 6)), 2)
+        return self.head(functional.leaky_relu(x).view(x.size(0), -1))
 
 
-@trunclab.replayable
-class Centred(Linear):
-    """Keeps each seed's running mean input in a buffer."""
+class Centred(nn.Linear):
+    """Keeps its running mean input in a buffer."""
 
-    def __init__(self, inputs, outputs, seeds):
-        super().__init__(inputs, outputs, seeds)
-        self.register_buffer("centre", torch.zeros(len(seeds), 1, inputs))
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.register_buffer("centre", torch.zeros(inputs))
 
     def forward(self, x):
         if self.training and torch.is_grad_enabled():
-            self.centre.add_(0.1 * (x.mean(1, keepdim=True) - self.centre))
+            self.centre.add_(0.1 * (x.mean(0) - self.centre))
         return super().forward(x - self.centre)
 
 
-class Averager(trunclab.Agent):
-    """No replay and no gradient: it acts at random, and values a state at the mean reward."""
-
-    def __init__(self, setup, offset=0.0):
-        super().__init__(setup)
-        self.network = nn.Module()
-        self.network.register_buffer("mean", torch.zeros(len(setup.seeds)))
-        self.totals, self.rounds, self.offset = np.zeros((len(setup.seeds), 2)), 0, offset
-
-    def act(self, seen, draws):
-        return parts.at_random(seen, draws) if draws else np.zeros((*seen.t.shape, 1))
-
-    def value(self, seen):
-        return np.broadcast_to(self.network.mean.numpy()[:, None], seen.t.shape)
-
-    def observe(self, rollout):
-        steps = rollout.steps
-        np.add.at(self.totals, steps["lane"], np.stack([steps["shaped"], steps["t"] >= 0], axis=1))
-
-    def learn(self, active):
-        self.rounds += 1
-        self.network.mean[:] = torch.tensor(self.totals[:, 0] / self.totals[:, 1] + self.offset)
-        return {"rounds_seen": self.rounds, "paid": self.totals[:, 0]}
+class Rebinding(Centred):
+    def forward(self, x):
+        if self.training and torch.is_grad_enabled():
+            self.centre = self.centre + 0.1 * (x.mean(0) - self.centre)
+        return nn.Linear.forward(self, x - self.centre)
 
 
-class Misnamed(DQN):
-    def learn(self, active):
-        return {"env_steps": 0}
+class Embedded(nn.Embedding):
+    def __init__(self, inputs, outputs):
+        super().__init__(3, outputs, padding_idx=1)
+
+    def forward(self, x):
+        return super().forward(x.argmax(1) % 3)
+
+
+class Pruned(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.weight.register_hook(lambda gradient: gradient.triu(9))
+
+
+class Annealing(nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += self.training and torch.is_grad_enabled()
+        return super().forward(x) * (1 + self.calls / 10)
+
+
+class Aliased(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.register_buffer("alias", self.weight.data)
+
+
+class DrawsItsGain(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.gain = random.random()
+
+    def forward(self, x):
+        return self.gain * super().forward(x)
+
+
+class Stacked(nn.Linear):
+    def __init__(self, inputs, outputs, seeds):
+        super().__init__(inputs, outputs)
 
 
 class Tripling(nn.Sequential):
-    def __init__(self, inputs, outputs, seeds, hidden, in_place=False):
-        super().__init__(Linear(inputs, hidden[0], seeds), Linear(hidden[0], outputs, seeds))
+    def __init__(self, inputs, outputs, hidden, in_place=False):
+        super().__init__(nn.Linear(inputs, hidden[0]), nn.Linear(hidden[0], outputs))
         self.in_place = in_place
 
     def forward(self, x):
@@ -217,77 +220,116 @@ class Tripling(nn.Sequential):
 NARROW = partial(Tripling, hidden=[3])
 
 
-class Quantiles(Linear):
-    def __init__(self, inputs, outputs, seeds):
-        super().__init__(inputs, outputs, seeds)
-        self.register_buffer("levels", torch.tensor([0.25, 0.75]))
-        self.seeds = seeds
+@dataclass
+class AveragerSettings:
+    offset: float = 0.0
 
-    def forward(self, x):
-        return super().forward(x) * (self.levels.sum() + self.seeds.uniform(1, 1))
+
+class Averager(trunclab.Agent):
+    """No replay and no gradient: it acts at random, and values a state at the mean reward."""
+
+    section = "averager", AveragerSettings
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.network = nn.Module()
+        self.network.register_buffer("mean", torch.zeros(()))
+        self.rewards, self.rounds = deque(maxlen=1000), 0
+
+    def act(self, observation, mask, explore):
+        return torch.randint(2, [len(observation)]) * explore
+
+    def value(self, observation, mask):
+        return self.network.mean.expand(len(observation))
+
+    def observe(self, transitions):
+        self.rewards.extend(transitions.reward.tolist())
+
+    def learn(self):
+        self.rounds += 1
+        self.network.mean.fill_(np.mean(self.rewards) + self.settings.offset)
+        return {"rounds_seen": self.rounds, "paid": sum(self.rewards)}
+
+
+class WithTorchOptim(DQN):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.optimizer = torch.optim.SGD(self.network.parameters(), self.config.train.lr, 0.0)
+
+    def learn(self):
+        for batch in self.replay.batches(self.config.train.updates):
+            self.optimizer.zero_grad()
+            q_learning(self, batch)["loss"].mean().backward()
+            self.optimizer.step()
+            self.target.update()
+
+
+class WithAdam(WithTorchOptim):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.optimizer = torch.optim.Adam(self.network.parameters())
+
+
+class KeepsAnObject(DQN):
+    """Its state_dict() leaves out what it counts with."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.counter = AveragerSettings()
+
+    def learn(self):
+        self.counter.offset += 1
+        return super().learn() if self.counter.offset % 2 else None
+
+
+class Misnamed(DQN):
+    def learn(self):
+        return {"env_steps": 0}
 
 
 class Reassigning(DQN):
-    def learn(self, active):
+    def learn(self):
         for parameter in self.network.parameters():
             parameter.data = parameter.data.clamp(-100, 100)
-        return super().learn(active)
+        return super().learn()
 
 
 class Swapped(DQN):
     def __init__(self, setup):
         super().__init__(setup)
-        self.network = parts.Network(setup, setup.spaces.actions)
+        self.network = copy.deepcopy(self.network)
 
 
 class CountsActs(DQN):
-    def __init__(self, setup):
-        super().__init__(setup)
-        self.acts = np.zeros((len(setup.seeds), 1, 1))
+    acts = 0
 
-    def act(self, seen, draws):
-        self.acts += 1
-        return (super().act(seen, draws) + self.acts) % 2
+    def act(self, observation, mask, explore):
+        self.acts += explore
+        return (super().act(observation, mask, explore) + self.acts) % 2
 
 
-class CountsQuietly(CountsActs):
-    """Its count would show only long after the trial."""
+class CountsEvaluatedActs(DQN):
+    acts = 0
 
-    def act(self, seen, draws):
-        self.acts += 1
-        return DQN.act(self, seen, draws if self.acts.max() < 1000 else None)
-
-
-class Patient(DQN):
-    waited = 0
-
-    def learn(self, active):
-        self.waited += 1
-        return super().learn(active & (self.waited > 100))
+    def act(self, observation, mask, explore):
+        self.acts += not explore
+        return (super().act(observation, mask, explore) + self.acts) % 2
 
 
 class WithRewardModel(DQN):
-    """Only its Update holds the model."""
+    """Only its Update holds the model, which it fits at every second batch."""
 
     def __init__(self, setup):
         super().__init__(setup)
-        self.fit = parts.Update(setup, parts.Network(setup, 1), self.replay.batch, self.miss, "fit")
+        self.fit = Update(setup, Network(setup, 1), self.miss, "fit")
 
     def miss(self, batch):
-        return (self.fit.network(batch.observation)[..., 0] - batch.reward) ** 2
+        return (self.fit.network(batch.observation)[:, 0] - batch.reward) ** 2
 
-    def learn(self, active):
-        metrics = super().learn(active)
-        self.fit(active & self.replay.is_warm())
-        return metrics
-
-
-class ClipsAll(DQN):
-    def learn(self, active):
-        self.replay.sample(active)
-        self.network.zero_grad()
-        q_learning(self, self.replay.batch())["loss"].mean(1).sum().backward()
-        nn.utils.clip_grad_norm_(self.network.parameters(), self.config.train.grad_clip)
-        for parameter in self.network.parameters():
-            parameter.data -= self.config.train.lr * parameter.grad
-        return {}
+    def learn(self):
+        for batch in self.replay.batches(1):
+            results = self.update(batch)
+            if self.update.count % 2 == 0:
+                self.fit(batch)
+            return {"last_q": results["q_mean"]}
+        return None

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 import trunclab
-from trunclab.algorithms import build, find_plugins
+from trunclab.data.rollout import Rollout
 from trunclab.envs.batch import STEP
-from trunclab.parts import Rollout, Setup
-from trunclab.spaces import Part, Spaces
+from trunclab.envs.spaces import Part, Spaces
+from trunclab.training.build import build, find_plugins, fitted
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -95,11 +95,10 @@ def box_spaces(width, actions, frame_stack=1):
     return Spaces((Part((), (width,)),), "float32", frame_stack, (actions,), (0,), (), "int64")
 
 
-def built(settings, spaces, fast=True):
-    """An agent outside any run."""
-    setup = Setup(settings, spaces, find_plugins(settings), settings.mode)
-    setup.acts_fast = setup.learns_fast = fast
-    return build(setup)
+def built(settings, spaces, is_eager=False):
+    """An agent outside any run. Unless it is eager, its tensors are read in `stack.revealed`."""
+    plugins = find_plugins(settings)
+    return build(settings, fitted(settings, spaces, plugins["agent"]), plugins, is_eager)
 
 
 def rollout(mode, observations, next_observations, actions, restarts=None, **fields):

@@ -23,7 +23,7 @@ LIMIT_40 = "{function:gymnasium.wrappers:TimeLimit,kwargs:{max_episode_steps:40}
 
 
 def batch_of(settings, seeds=(0, 1), limit=None):
-    batch = make_batch(settings, describe(settings).spaces, seeds)
+    batch = make_batch(settings, describe(settings).spaces.joint(), seeds)
     batch.begin(limit)
     batch.playing[:] = True
     return batch

@@ -11,9 +11,9 @@ from omegaconf import OmegaConf
 from support import ALGORITHMS, config
 
 import trunclab
-from trunclab.arguments import keywords
 from trunclab.cli import sweep, train
-from trunclab.presets import CONF
+from trunclab.config.arguments import keywords
+from trunclab.config.presets import CONF
 from trunclab.study import study
 from trunclab.study.cell import Cell
 

@@ -10,7 +10,7 @@ from support import RAW, config, results, toy, train
 
 import trunclab
 from trunclab.envs.make import make_env
-from trunclab.run.stack import Stack
+from trunclab.training import launch
 
 
 def test_compiled_and_general_paths_train_the_same(tmp_path):
@@ -32,13 +32,13 @@ def test_replay_holds_true_successors_when_rounds_end_mid_episode(
     tmp_path, monkeypatch, name, override
 ):
     sizes = ("train.buffer_size=16", "train.warmup=16", "train.batch_size=16", "train.rounds=25")
-    stacks, store = [], Stack.store
-    monkeypatch.setattr(Stack, "store", lambda stack: (stacks.append(stack), store(stack)))
+    stacks, store = [], launch.store
+    monkeypatch.setattr(launch, "store", lambda stack: (stacks.append(stack), store(stack)))
     train(tmp_path, toy(name, override, *sizes, *RAW, "truncation=off"))
     replay, seen = stacks[0].agent.replay, set()
-    for _ in range(10):
-        replay.sample(stacks[0].healthy)
-        batch = replay.batch()
+    replay.setup.stack.activate(True)
+    for _ in replay.batches(10):
+        batch = replay._read()
         rows = torch.stack(
             [batch.observation[..., 0], batch.next_observation[..., 0], batch.discount > 0]
         )

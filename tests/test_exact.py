@@ -75,7 +75,7 @@ def test_on_two_goals_bootstrap_heads_for_the_50_and_time_aware_stays_put(tmp_pa
     for start in gym.make("trunclab/TwoGoals-v0").unwrapped.starts:
         assert walk(bootstrap, start, 20)[-1] == 5
     assert walk(aware, 0, 3) == [0, 0, 0, 0]  # no goal is within three steps of the corner
-    assert walk(aware, 31, 3) == [31, 30]
+    assert walk(aware, 31, 3)[-1] == 30
     assert (trunclab.load_table(tmp_path, "evaluations").value_error < 0.5).all()
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import own_code
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -90,3 +91,23 @@ def test_the_stored_study_of_format_2_opens_whole():
     dqn, ppo, sac = map(trunclab.load_policy, runs.path)
     assert [dqn.value(0), ppo.value(0)] == pytest.approx([2, 2], abs=1e-3)
     assert [sac.value([1, 0, 0.5]), *sac.act([1, 0, 0.5])] == pytest.approx([-0.396, 0.921], 1e-3)
+
+
+def test_format_2s_own_layers_convolutions_and_joint_actions_answer_as_they_did():
+    """The values are those that the release gave."""
+    own, joint = sorted((TESTS / "data" / "format_2_layouts").glob("*/seed_0"))
+    policy = trunclab.load_policy(own, network=own_code.Regularised)
+    assert policy.value(0) == pytest.approx(0.660727, 1e-5)
+    picture = np.random.default_rng(0).integers(256, size=(12, 12, 3)).astype("u1")
+    policy = trunclab.load_policy(joint)
+    assert [policy.value(picture), *policy.act(picture)] == pytest.approx([0.827824, 1, 2], 1e-5)
+
+
+def test_the_stored_study_of_format_3_opens_whole():
+    runs, episodes = trunclab.load_study(TESTS / "data" / "format_3")
+    assert list(runs.status) == ["done"] * 3
+    assert episodes.groupby("algo").size().to_dict() == {"dqn": 19, "ppo": 4, "td3": 2}
+    assert [trunclab.load_config(path).cell for path in runs.path] == list(runs.cell)
+    dqn, ppo, td3 = map(trunclab.load_policy, runs.path)
+    found = [dqn.value(0), *ppo.act([1, 0, 0.5]), td3.value([1, 0, 0.5]), *td3.act([1, 0, 0.5])]
+    assert found == pytest.approx([0.539728, 0.074771, -4.434118, 0.908174], 1e-4)

@@ -1,6 +1,7 @@
-"""The stacked, taped update against plain PyTorch and against arithmetic by hand."""
+"""The stacked, compiled update against plain PyTorch and against arithmetic by hand."""
 
 import copy
+import math
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -12,9 +13,11 @@ from support import ALGORITHMS, box_spaces, built, config
 from torch import nn
 
 from trunclab.algorithms.dqn import q_learning
-from trunclab.parts import Batch, Draws, Replay, Seen, epsilon_greedy
-from trunclab.spaces import Part, Spaces
-from trunclab.streams import Stream
+from trunclab.data import Batch
+from trunclab.data.observations import Observations
+from trunclab.envs.spaces import Part, Spaces
+from trunclab.jit.traced import Inputs
+from trunclab.streams import RNG, Stream
 
 SEEDS, SIZE, WIDTH, ACTIONS = 3, 16, 4, 3
 
@@ -22,15 +25,14 @@ SEEDS, SIZE, WIDTH, ACTIONS = 3, 16, 4, 3
 class Plain(nn.Module):
     """One seed's network as a textbook would write it."""
 
-    def __init__(self, stacked, lane):
+    def __init__(self, agent, network, seed):
         super().__init__()
-        self.dueling = stacked.dueling
+        self.dueling = network.dueling
         self.layers = nn.ModuleList()
-        for source in [*stacked.hidden, stacked.head]:
-            layer = nn.Linear(*source.weight.shape[1:])
-            layer.weight.data = source.weight.data[lane].T.clone()
-            layer.bias.data = source.bias.data[lane, 0].clone()
-            self.layers.append(layer)
+        with agent.setup.stack.revealed(seed):
+            for source in [*network.hidden, network.head]:
+                self.layers.append(nn.Linear(source.in_features, source.out_features))
+                self.layers[-1].load_state_dict(source.state_dict())
 
     def forward(self, x):
         for layer in self.layers[:-1]:
@@ -71,7 +73,7 @@ def plain_update(online, target, optimizer, batch, settings):
         {"optimizer": "sgd", "loss": "mse", "lr": 0.05, "lr_decay": 0.9},
     ],
 )
-def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train, monkeypatch):
+def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
     torch.manual_seed(0)
     settings = config(
         "algo.hidden=[20,9]",
@@ -80,9 +82,9 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train, monkeypat
         train=train | {"target_every": 3, "batch_size": SIZE},
     )
     batch = random_batch()
-    monkeypatch.setattr(Replay, "batch", lambda _: batch)
     agent = built(settings, box_spaces(WIDTH, ACTIONS))
-    online = [Plain(agent.network, lane) for lane in range(SEEDS)]
+    inputs = Inputs(agent.setup.stack, lambda: batch)
+    online = [Plain(agent, agent.network, seed) for seed in range(SEEDS)]
     target = copy.deepcopy(online)
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[train["optimizer"]]
     optimizers = [kind(each.parameters(), lr=train["lr"]) for each in online]
@@ -92,34 +94,77 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train, monkeypat
         for old, new in zip(batch, random_batch(), strict=True):
             if old is not None:
                 old.copy_(new)
-        agent.setup.round = update
-        agent.update(update >= first_update)
-        agent.target.follow(update >= first_update)
-        for lane in np.flatnonzero(update >= first_update):
-            own = Batch(*(each if each is None else each[lane] for each in batch))
+        agent.setup.begin(update, lambda: None)
+        agent.setup.stack.activate(update >= first_update)
+        agent.update(inputs.get(may_repeat=True))
+        agent.target.update()
+        for seed in np.flatnonzero(update >= first_update):
+            own = Batch(*(each if each is None else each[seed] for each in batch))
             decay = train.get("lr_decay", 0) * update / settings.train.rounds
-            optimizers[lane].param_groups[0]["lr"] = train["lr"] * (1 - decay)
-            plain_update(online[lane], target[lane], optimizers[lane], own, settings)
-            if (update - first_update[lane] + 1) % 3 == 0:
+            optimizers[seed].param_groups[0]["lr"] = train["lr"] * (1 - decay)
+            plain_update(online[seed], target[seed], optimizers[seed], own, settings)
+            if (update - first_update[seed] + 1) % 3 == 0:
                 for old, new in zip(
-                    target[lane].parameters(), online[lane].parameters(), strict=True
+                    target[seed].parameters(), online[seed].parameters(), strict=True
                 ):
                     old.data += settings.train.tau * (new.data - old.data)
         for stacked, plain in ((agent.network, online), (agent.target.network, target)):
-            for lane in range(SEEDS):
+            for seed in range(SEEDS):
                 torch.testing.assert_close(
-                    Plain(stacked, lane).state_dict(), plain[lane].state_dict()
+                    Plain(agent, stacked, seed).state_dict(), plain[seed].state_dict()
                 )
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
-def test_updates_are_replayed_without_running_python(algo, monkeypatch):
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("name", ["adam", "sgd"])
+def test_each_seed_steps_as_with_torchs_optimiser_and_a_resting_one_not_at_all(name, fast):
+    torch.manual_seed(0)
+    train = {"optimizer": name, "lr": 0.1, "lr_decay": 0, "grad_clip": None}
+    agent = built(config("algo.hidden=[]", fast=fast, train=train), box_spaces(24, 2))
+    stack, weight, gradients = agent.setup.stack, agent.network.head.weight, torch.zeros(2, 2, 24)
+    agent.update.objective = lambda gradient: (weight * gradient).sum()
+    inputs, weights = Inputs(stack, lambda: gradients), stack.of(weight).stacked().detach()
+    plain = [each.clone() for each in weights]
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[name]
+    optimizers = [kind([each], lr=0.1) for each in plain]
+    for learning in np.array([[1, 0], [1, 1], [0, 0], [0, 1], [1, 1], [1, 0]], bool):
+        gradients.normal_()[~learning] = math.nan
+        stack.activate(learning)
+        agent.update(inputs.get(may_repeat=True))
+        for seed in np.flatnonzero(learning):
+            plain[seed].grad = gradients[seed]
+            optimizers[seed].step()
+        torch.testing.assert_close(weights, torch.stack(plain), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize(("tau", "expected"), [(0.25, 2.425), (1.0, 0.7)])
+def test_a_target_follows_softly_or_exactly(tau, expected, fast):
+    agent = built(config(fast=fast, train={"tau": tau, "target_every": 1}), box_spaces(4, 2))
+    stack, networks = agent.setup.stack, (agent.network, agent.target.network)
+    online, target = (stack.of(each.head.weight).stacked().detach() for each in networks)
+    online[:], target[:] = 0.7, 3.0
+    stack.activate([True, False])
+    agent.target.update()
+    assert target.flatten(1).unique(dim=1).ravel().tolist() == pytest.approx([expected, 3])
+    assert torch.equal(target[0], online[0]) == (tau == 1)
+
+
+@pytest.mark.parametrize(("is_sealed", "calls"), [(True, 1), (False, 3)])
+@pytest.mark.parametrize("algo", ["dqn", "d3qn"])
+def test_only_a_sealed_learner_updates_without_running_python(algo, is_sealed, calls, monkeypatch):
+    monkeypatch.setattr("trunclab.jit.sealed.is_sealed", lambda _: is_sealed)
     settings = config(algo=algo, seeds=SEEDS, train={"batch_size": SIZE, "grad_clip": 1.0})
-    monkeypatch.setattr(Replay, "batch", batch := Mock(return_value=random_batch()))
-    agent = built(settings, box_spaces(WIDTH, ACTIONS))
+    agent, batch = built(settings, box_spaces(WIDTH, ACTIONS)), random_batch()
+    inputs = Inputs(agent.setup.stack, lambda: batch)
+    agent.update.objective = objective = Mock(wraps=agent.update.objective)
     for _ in range(3):
-        agent.update(np.ones(SEEDS, bool))
-    assert batch.call_count == 1
+        agent.update(inputs.get(may_repeat=True))
+    assert objective.call_count == calls
+
+
+def eager(settings, spaces):
+    return built(replace(settings, seeds=(0,)), spaces, is_eager=True)
 
 
 class Times(nn.Module):
@@ -136,10 +181,10 @@ class Times(nn.Module):
     [("dqn", None, 26), ("ddqn", None, 2), ("dqn", [True, False], 2), ("ddqn", [False, True], 26)],
 )
 def test_the_target_values_the_selectors_allowed_choice(algo, mask, target):
-    agent = built(config(algo=algo), box_spaces(2, 2))
+    agent = eager(config(algo=algo), box_spaces(2, 2))
     agent.network, agent.target = Times(9.0, 0.0), Times(2.0, 50.0)
-    one, mask = torch.ones(1, 1), mask and torch.tensor([[mask]])
-    decoy, later = -torch.ones(1, 1, 2), torch.ones(1, 1, 2)
+    one, mask = torch.ones(1), mask and torch.tensor([mask])
+    decoy, later = -torch.ones(1, 2), torch.ones(1, 2)
     results = q_learning(agent, Batch(decoy, None, one.long(), one, one / 2, later, mask, one))
     assert results["td_error"].item() == target
 
@@ -147,26 +192,34 @@ def test_the_target_values_the_selectors_allowed_choice(algo, mask, target):
 def test_loss_by_hand_when_seeds_batch_and_actions_are_equally_many():
     q = torch.tensor([[[1.0, 2.0], [3.0, 4.0]], [[5.0, 6.0], [7.0, 8.0]]])
     action, reward = torch.tensor([[0, 1], [1, 0]]), torch.tensor([[1.0, 0.0], [2.0, -1.0]])
-    discount, agent = torch.tensor([[0.5, 0.0], [0.0, 0.5]]), built(config(), box_spaces(2, 2))
-    agent.network = agent.target = nn.Identity()
-    results = q_learning(agent, Batch(q, None, action, reward, discount, 10 * q, None, None))
+    discount = torch.tensor([[0.5, 0.0], [0.0, 0.5]])
+    agent = built(config("algo.hidden=[]"), box_spaces(2, 2))
+    stack = agent.setup.stack
+    for network in (agent.network, agent.target.network):
+        stack.of(network.head.weight).stacked().detach()[:] = torch.eye(2)
+        stack.of(network.head.bias).stacked().detach()[:] = 0
+    batch = Batch(q, None, action, reward, discount, 10 * q, None, torch.full((2, 2), 0.5))
+    results = agent.update(Inputs(stack, lambda: batch).get(may_repeat=True))
     # The targets are [[11, 0], [2, 39]], and the chosen values [[1, 4], [6, 7]].
-    assert results["loss"].tolist() == [[100, 16], [16, 1024]]
+    assert stack.to_numpy(results["loss"]).tolist() == [[100, 16], [16, 1024]]
 
 
 @pytest.mark.parametrize(
-    ("random_ties", "expected"), [(False, [0, 0.8, 0.1, 0.1]), (True, [0, 0.45, 0.45, 0.1])]
+    ("algo", "expected"), [("dqn", [0, 0.8, 0.1, 0.1]), ("tabular", [0, 0.45, 0.45, 0.1])]
 )
-def test_exploration_keeps_to_the_mask_and_may_break_ties(random_ties, expected):
-    seen = Seen.empty(replace(box_spaces(1, 4), masked=True), 2, 10_000)
-    seen.mask[:] = [0, 1, 1, 1]
-    q = np.tile(np.float32([9, 2, 2, 1]), (2, 10_000, 1))
-    actions = epsilon_greedy(q, seen, 0.3, Draws([0, 1], Stream.EXPLORATION), random_ties)
-    assert np.bincount(actions.ravel().astype(int)) / 20_000 == pytest.approx(expected, abs=0.01)
+def test_exploration_keeps_to_the_mask_and_a_table_breaks_ties(algo, expected):
+    parts = (Part((), (), (0,), (0,), "category"),)
+    spaces = replace(box_spaces(1, 4), parts=parts, masked=True)
+    agent = built(config("train.epsilon.start=0.3", algo=algo), spaces)
+    agent.q_values = lambda observation: observation * torch.tensor([9.0, 2, 2, 1])
+    observations = Observations.empty(agent.setup, 10_000)
+    observations.mask[:] = [0, 1, 1, 1]
+    actions = observations.answerer(agent.act, True)()
+    assert np.bincount(actions.ravel()) / 20_000 == pytest.approx(expected, abs=0.01)
 
 
 def test_draws_are_normal_and_uniform_and_a_seeds_own():
-    both, alone = Draws([4, 7], Stream.NOISE), Draws([7], Stream.NOISE)
+    both, alone = RNG([4, 7], Stream.NOISE), RNG([7], Stream.NOISE)
     normal, uniform = both.normal(20_001), both.uniform(20_001)
     assert stats.kstest(normal.ravel(), "norm").pvalue > 0.01
     assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.01
@@ -174,17 +227,13 @@ def test_draws_are_normal_and_uniform_and_a_seeds_own():
     assert np.array_equal(alone.normal(20_001)[0], normal[1])
 
 
-def network(settings, spaces):
-    return built(settings, spaces).network
-
-
 def test_dueling_values_do_not_depend_on_the_batch():
-    dueling, x = network(config(algo="dueling"), box_spaces(4, 2)), torch.randn(2, 7, 4)
-    torch.testing.assert_close(dueling(x[:, :1]), dueling(x)[:, :1])
+    dueling, x = eager(config(algo="dueling"), box_spaces(4, 2)).network, torch.randn(7, 4)
+    torch.testing.assert_close(dueling(x[:1]), dueling(x)[:1])
 
 
 def test_initial_weights_have_pytorchs_default_range():
-    weight = network(config(), box_spaces(4, 2)).hidden[1].weight
+    weight = eager(config(), box_spaces(4, 2)).network.hidden[1].weight
     assert weight.abs().max().item() == pytest.approx(1 / 8, rel=0.01)
     assert weight.std().item() == pytest.approx(nn.Linear(64, 64).weight.std().item(), rel=0.05)
 
@@ -193,11 +242,13 @@ def test_initial_weights_have_pytorchs_default_range():
 @pytest.mark.parametrize("kernel", [3, 7])
 def test_convolutions_equal_pytorchs_with_channels_first_or_last(shape, kernel):
     spaces = Spaces((Part((), shape, kind="pixel"),), "uint8", 1, (2,), (0,), (), "int64")
-    stacked = network(config(f"algo.conv=[[4,{kernel},2]]", "algo.hidden=[]"), spaces)
+    agent = built(config(f"algo.conv=[[4,{kernel},2]]", "algo.hidden=[]"), spaces)
     images = torch.randint(256, (2, 5, *shape), dtype=torch.uint8)
-    layer, x = stacked.convolutions[0], images[1] / 255
-    x = x if shape[0] == 3 else x.permute(0, 3, 1, 2)
-    filters = layer.weight[1].view(kernel, kernel, 3, 4).permute(3, 2, 0, 1)
-    x = nn.functional.conv2d(x, filters, layer.bias[1, 0], stride=2).relu()
-    expected = x.permute(0, 2, 3, 1).flatten(1) @ stacked.head.weight[1] + stacked.head.bias[1]
-    torch.testing.assert_close(stacked(images.flatten(2) / 255)[1], expected)
+    observations = Observations(agent.setup, images.flatten(2).numpy(), np.zeros((2, 5), np.int64))
+    found = observations.answerer(lambda observation, _: agent.q_values(observation))()
+    x = images[1] / 255 if shape[0] == 3 else images[1].permute(0, 3, 1, 2) / 255
+    with agent.setup.stack.revealed(1), torch.no_grad():
+        layer, head = agent.network.convolutions[0], agent.network.head
+        x = nn.functional.conv2d(x, layer.weight, layer.bias, stride=2).relu()
+        expected = x.permute(0, 2, 3, 1).flatten(1) @ head.weight.T + head.bias
+    torch.testing.assert_close(torch.from_numpy(found[1]), expected)

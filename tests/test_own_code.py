@@ -10,16 +10,15 @@ import numpy as np
 import own_code
 import pytest
 import torch
-from support import ROOT, box_spaces, built, config, continuous_spaces, results, scalars, train
+from support import QUICK, RAW, ROOT, box_spaces, built, command, config, results, scalars, train
 
 import trunclab
-from trunclab import algorithms, parts
-from trunclab.algorithms import dqn, find_plugins
+from trunclab.algorithms import dqn, stock_agents
 from trunclab.cli.train import main
-from trunclab.envs.describe import describe
-from trunclab.fast import trust
-from trunclab.run.stack import Stack
-from trunclab.run.trial import judge
+from trunclab.jit import sealed
+from trunclab.nn import Network, NoisyLinear
+from trunclab.training.launch import say_once
+from trunclab.training.trainer import Trainer
 
 SMALL = ("env=two_goals", "eval.every=null", "train.warmup=16", "train.batch_size=16")
 SMALL += ("algo.hidden=[8]", "train.epsilon.rounds=10", "train.gamma=0.5", "train.target_every=3")
@@ -29,9 +28,9 @@ def small(*overrides):
     return config(*SMALL, *overrides)
 
 
-def verdict(*overrides):
-    settings = small(*overrides)
-    return judge(settings, box_spaces(3, 2), find_plugins(settings))
+@pytest.fixture(autouse=True)
+def _every_note_is_new():
+    say_once.cache_clear()
 
 
 def weights(run):
@@ -39,89 +38,101 @@ def weights(run):
     return torch.cat([each.ravel() for each in stored.values()])
 
 
-def test_our_own_code_is_vouched_for():
-    assert trust.edits() == [], "run `python -m trunclab.fast.trust`"
-
-
 @pytest.mark.parametrize(
-    ("overrides", "spaces"),
+    "overrides",
     [
-        ("algo=d3qn truncation_mode=time_aware", replace(box_spaces(3, 4), masked=True)),
-        ("algo=tabular", describe(small().env).spaces),
-        ("algo=ppo", replace(box_spaces(3, 4), masked=True)),
-        ("algo=ppo truncation_mode=leak", continuous_spaces(3, 2)),
-        ("algo=sac replay=prioritized train.normalize_rewards=true", continuous_spaces(3, 2)),
+        "algo=d3qn train.epsilon.rounds=8 replay=prioritized train.lr_decay=0.5",
+        "algo=tabular env=two_goals train.epsilon.rounds=8 truncation_mode=time_aware",
+        "algo=ppo env=pendulum train.collect=16 ppo.epochs=2 env.time_limit=9",
+        "algo=ppo env=two_goals train.collect=16 ppo.epochs=2",
+        "algo=sac env=pendulum train.collect=8 env.time_limit=9",
+        "algo=td3 env=pendulum train.collect=8 env.time_limit=9",
     ],
 )
-def test_our_own_code_passes_the_trial(overrides, spaces):
-    settings = config("env=gym", "env.id=any", "env.time_limit=5", *overrides.split())
-    marked = trunclab.replayable(type("Marked", (algorithms.AGENTS[settings.algo.agent],), {}))
-    settings = replace(settings, algo=replace(settings.algo, agent="own:Marked"))
-    found = judge(settings, spaces, {"agent": marked})
-    assert (found.learns_fast, found.one_at_a_time, found.remarks) == (True, False, [])
+def test_skipping_our_own_python_changes_no_bit(tmp_path, monkeypatch, caplog, overrides):
+    settings = config("train.batch_size=8", "train.gamma=0.5", *overrides.split())
+    for name in ("skipped", "run"):
+        monkeypatch.setattr(sealed, "is_sealed", lambda _, name=name: name == "skipped")
+        train(tmp_path / name, settings)
+    assert results(tmp_path / "skipped") == results(tmp_path / "run")
+    assert "one seed at a time" not in caplog.text
+
+
+def test_an_edited_file_is_not_sealed(monkeypatch):
+    monkeypatch.setattr(sealed, "digest", lambda _: "edited")
+    monkeypatch.setattr(sealed, "_sealed_modules", sealed._sealed_modules.__wrapped__)
+    assert not sealed.is_sealed(dqn.DQN)
+
+
+SGD = ("train.optimizer=sgd", "train.lr=0.01", "train.lr_decay=0", "train.epsilon.end=0")
+OUT_OF_STEP = "keeps a state in Python, and its seeds take different numbers of steps"
 
 
 @pytest.mark.parametrize(
-    ("override", "is_fast", "one_at_a_time", "remark"),
+    ("overrides", "why"),
     [
-        ("train.loss=own_code:squared", True, False, "mark it @trunclab.replayable"),
-        ("train.loss=own_code:marked_squared", True, False, None),
-        ("train.loss=own_code:marked_squared fast=false", False, False, None),
-        ("train.loss=own_code:counts_for_later", False, False, "changes a default argument"),
-        ("train.loss=own_code:counting train.collect=episode", False, True, "changes calls"),
-        ("train.loss=own_code:peeking", False, False, "runs as written"),
-        ("train.loss=own_code:noisy", False, True, "draws from a generator"),
-        ("algo.objective=own_code:stale_sarsa", False, False, "reads the round or a schedule"),
-        ("algo.objective=own_code:late_branch", False, False, "reads update.counts"),
-        ("algo.objective=own_code:by_fill", False, False, "a replay differed"),
-        ("algo.objective=own_code:replayed_sarsa", True, False, None),
-        ("algo.objective=own_code:with_distributions", False, False, "runs as written"),
-        ("algo.network=own_code:TorchDropout", False, True, "draws from a generator"),
-        ("algo.network=own_code:MarkedRegularised", True, False, None),
-        ("algo.network=own_code:Centred", True, False, None),
-        ("algo.network=own_code:Centred train.collect=episode", True, False, None),
+        ("train.loss=own_code:whitened", None),
+        ("train.loss=own_code:alternating", None),
+        ("train.loss=own_code:own_generator", None),
+        ("train.loss=torch.nn:SmoothL1Loss", None),
+        ("algo.objective=own_code:expected_sarsa", None),
+        ("algo.objective=own_code:late_branch", None),
+        ("algo.objective=own_code:annealed", None),
+        ("algo.objective=own_code:with_distributions", None),
+        ("algo.network=own_code:Regularised", None),
+        ("algo.network=own_code:BatchNormed", None),
+        ("algo.network=own_code:Convolving", None),
+        ("algo.network=own_code:Embedded", None),
+        ("algo.network=own_code:Pruned", "a hook on a gradient"),
+        ("algo.network=own_code:Centred train.collect=episode", None),
+        ("algo.agent=own_code:CountsActs", None),
+        ("algo.agent=own_code:WithRewardModel", None),
+        ("train.loss=own_code:through_numpy", r"with numpy\(\)"),
+        ("train.loss=own_code:noisy", "draws from a global generator"),
+        ("train.loss=own_code:skips_large_errors", r"torch.*a branch does \(.*own_code.py, line"),
         (
-            "algo.agent=own_code:CountsActs train.collect=episode",
-            False,
-            True,
-            "other seeds' episodes",
+            "train.loss=own_code:alternating train.collect=episode train.updates=1",
+            OUT_OF_STEP,
         ),
-        ("algo.agent=own_code:CountsQuietly train.collect=episode", False, True, "episodes are"),
-        ("algo.agent=own_code:Patient", False, True, "could not be checked"),
-        ("train.loss=own_code:own_generator", False, True, "draws from a generator"),
+        ("algo.agent=own_code:CountsActs train.collect=episode", OUT_OF_STEP),
+        ("algo.agent=own_code:CountsEvaluatedActs eval.every=4", "while it is evaluated"),
+        ("algo.objective=own_code:annealed train.collect=episode", "size of its replay buffer"),
+        ("algo.objective=own_code:running_mean", "keeps a tensor from one call"),
+        ("algo.objective=own_code:gradient_penalty", "a gradient of its own"),
+        ("algo.network=own_code:DrawsItsGain", "differs by seed"),
+        ("algo.agent=own_code:WithAdam", "torch.optim"),
     ],
 )
-def test_the_trial_finds_what_may_be_replayed_and_says_why_not(
-    override, is_fast, one_at_a_time, remark
-):
-    before = own_code.calls
-    found = verdict(*override.split())
-    assert (found.learns_fast, found.one_at_a_time) == (is_fast, one_at_a_time)
-    assert remark in found.remarks[0] if remark else not found.remarks
-    assert (own_code.calls, own_code.counts_for_later.__defaults__) == (before, ([0],))
+def test_each_seed_learns_what_plain_torch_does_alone(tmp_path, caplog, overrides, why):
+    words = (*SGD, *overrides.split())
+    stacked = train(tmp_path / "stacked", small(*words, "seeds=3"))[1]
+    assert re.search(why, caplog.text) if why else "one seed at a time" not in caplog.text
+    plain = train(tmp_path / "plain", small(*words, "seed=1", "fast=false"))[0]
+    torch.testing.assert_close(weights(stacked), weights(plain), rtol=1e-4, atol=1e-5)
+    for table in ("episodes.csv", "evaluations.csv"):
+        found, wanted = (np.genfromtxt(run / table, delimiter=",") for run in (stacked, plain))
+        np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("train.loss=own_code:whitened", "own_code:whitened mixes seeds"),
-        ("algo.objective=own_code:by_length", "by_length mixes seeds.*or number"),
-        ("algo.agent=own_code:ClipsAll train.grad_clip=1", "ClipsAll mixes seeds"),
-        ("train.loss=torch.nn:MSELoss", "must be a function, or an object"),
+        ("train.loss=torch.nn:PReLU", "has parameters, which nothing would train"),
+        ("algo.network=own_code:Aliased", "shares its memory"),
         ("algo.agent=own_code:Swapped", "does not depend on the network"),
-        ("train.loss=own_code:averaged", "a loss for each sample.*mixes seeds"),
-        ("algo.network=own_code:SharedNorm", "own_code:SharedNorm mixes seeds"),
-        ("algo.network=own_code:SharedNorm +algo.kwargs.width=2", "1.weight has no axis of seeds"),
-        ("train.loss=own_code:broken", r"own_code:broken failed.*own_code.py, line"),
+        ("train.loss=own_code:averaged replay=prioritized", "must give a loss for each sample"),
+        ("train.loss=own_code:broken", "inconsistent tensor size"),
         ("train.loss=own_code:squared +algo.kwargs.scael=2", "algo.kwargs.scael: no agent"),
         ("algo.objective=own_code:expected_sarsa replay=prioritized", "needs an error for each"),
         ("algo.agent=own_code:squared", "must be a subclass of trunclab.Agent"),
-        (
-            "algo.agent=trunclab.algorithms.tabular:Tabular algo.network=own_code:Centred",
-            "does not use it",
-        ),
+        ("algo.agent=own_code:Averager algo.network=own_code:Centred", "no use for algo.network"),
+        ("algo.agent=own_code:Averager +averager.ofset=1", "averager.ofset is not a setting"),
+        ("algo.agent=own_code:Averager +averager.offset=x", "averager.offset=x: must be"),
+        ("algo.agent=own_code:Averager +avg.offset=1", "avg is not a setting"),
         ("truncation_mode=own_code:squared", "must name a trunclab.Mode"),
         ("algo.agent=own_code:Misnamed", "a metric cannot be called 'env_steps'"),
+        ("algo.network=own_code:Stacked", "takes `seeds`.*upgrade step is in CHANGELOG.md"),
+        ("algo.objective=own_code:stacked", "own_code.py, line.*upgrade step is in CHANGELOG.md"),
     ],
 )
 def test_code_that_cannot_work_is_stopped_by_name(tmp_path, override, message):
@@ -129,32 +140,34 @@ def test_code_that_cannot_work_is_stopped_by_name(tmp_path, override, message):
         train(tmp_path, small(*override.split()))
 
 
+def test_old_names_point_to_an_upgrade_step_that_exists():
+    with pytest.raises(AttributeError, match="CHANGELOG"):
+        trunclab.replayable  # noqa: B018
+    with pytest.raises(ImportError, match="CHANGELOG") as error:
+        import trunclab.parts as _  # noqa: F401
+    assert f"# {str(error.value).split(chr(34))[1]}\n" in (ROOT / "CHANGELOG.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("one", "other"),
     [
-        ("train.loss=own_code:squared", "train.loss=mse"),
-        ("fast=false", "fast=true"),
+        ("train.loss=own_code:averaged", "train.loss=mse"),
         ("algo.agent=own_code:Reassigning", "algo.agent=dqn"),
-        ("algo.objective=own_code:per_seed", "algo.agent=dqn"),
+        ("algo.agent=own_code:WithTorchOptim", "algo.agent=dqn"),
+        ("algo.network=own_code:Rebinding", "algo.network=own_code:Centred"),
         (
             "algo.network=own_code:NARROW",
             "algo.network=own_code:Tripling algo.hidden=[3] +algo.kwargs.in_place=true "
             "train.loss=own_code:AS_MODULE",
         ),
-        (
-            "algo.objective=own_code:stale_sarsa",
-            "algo.objective=own_code:expected_sarsa fast=false",
-        ),
-        ("algo.objective=own_code:replayed_sarsa", "algo.objective=own_code:expected_sarsa"),
-        ("algo.network=own_code:MarkedRegularised", "algo.network=own_code:Regularised fast=false"),
-        ("algo.network=own_code:Centred", "algo.network=own_code:Centred fast=false"),
         ("train.loss=own_code:squared +algo.kwargs.scale=2", "train.lr=0.02"),
     ],
 )
 def test_two_ways_to_say_the_same_learn_the_same(tmp_path, one, other):
-    sgd = ("train.optimizer=sgd", "train.lr=0.01", "train.epsilon.end=0")
-    first, second = (train(tmp_path / w, small(*sgd, *w.split()))[1] for w in (one, other))
+    first, second = (train(tmp_path / w, small(*SGD, *w.split()))[1] for w in (one, other))
     torch.testing.assert_close(weights(first), weights(second), rtol=1e-4, atol=1e-5)
+    updates = (trunclab.load_study(tmp_path / w).runs.updates.tolist() for w in (one, other))
+    assert next(updates) == next(updates)
 
 
 def test_a_counter_counts_updates_from_its_start_in_every_stack(tmp_path):
@@ -167,29 +180,27 @@ def test_a_counter_counts_updates_from_its_start_in_every_stack(tmp_path):
         torch.testing.assert_close(weights(counted), weights(five))
 
 
-def test_an_edit_to_our_own_code_runs_as_written(tmp_path, monkeypatch, caplog):
+def test_an_edit_to_our_own_code_runs_as_written(tmp_path, monkeypatch):
     plugged = train(tmp_path / "plugged", small("algo.objective=own_code:expected_sarsa"))[0]
     monkeypatch.setattr(dqn, "q_learning", own_code.expected_sarsa)
     assert torch.equal(weights(train(tmp_path / "edited", small())[0]), weights(plugged))
-    assert "edited trunclab.algorithms.dqn.q_learning runs as written" in caplog.text
     monkeypatch.undo()
     with pytest.raises(trunclab.TrunclabError, match="source code of trunclab has changed"):
         train(tmp_path / "edited", small("seeds=3"))
-    monkeypatch.setattr(trust, "_digests", lambda: {"algorithms/dqn.py": "other"})
-    assert not verdict().acts_fast
 
 
 def interrupted(out, settings, monkeypatch):
-    play_round = Stack.play_round
+    play_round = Trainer.play_round
 
-    def stop_midway(stack):
-        play_round(stack)
-        if stack.done == 7:
+    def stop_midway(trainer):
+        metrics = play_round(trainer)
+        if trainer.done == 6:
             signal.raise_signal(signal.SIGINT)
-            stack.control.stopping = True
+            trainer.control.stopping = True
+        return metrics
 
     with monkeypatch.context() as patch:
-        patch.setattr(Stack, "play_round", stop_midway)
+        patch.setattr(Trainer, "play_round", stop_midway)
         with pytest.raises(KeyboardInterrupt):
             trunclab.train(settings, out)
     return len(list(out.glob("*/*/checkpoint.npz")))
@@ -200,25 +211,51 @@ def interrupted(out, settings, monkeypatch):
     [
         ("train.loss=own_code:counting train.updates=1 train.warmup=24", 2),
         ("train.loss=own_code:noisy", 1),
-        ("train.loss=own_code:remembering", 0),
-        ("algo.objective=own_code:running_mean", 2),
-        ("algo.network=own_code:MarkedRegularised algo=ddqn", 2),
-        ("algo.network=own_code:TorchDropout", 1),
-        ("algo.network=own_code:Centred train.collect=episode", 2),
-        ("algo.agent=own_code:Averager", 2),
-        ("algo.agent=own_code:WithRewardModel", 2),
+        ("train.loss=own_code:remembering", 2),
+        ("train.loss=own_code:own_generator", 2),
         ("train.loss=own_code:counts_in_a_tensor", 2),
-        ("algo.objective=own_code:late_noise", 2),
+        ("algo.objective=own_code:running_mean", 1),
+        ("algo.network=own_code:Regularised algo=ddqn", 2),
+        ("algo.network=own_code:BatchNormed train.collect=episode", 2),
+        ("algo.agent=own_code:Averager", 1),
+        ("algo.agent=own_code:WithAdam", 1),
+        ("algo.agent=own_code:WithRewardModel", 2),
+        ("algo.agent=own_code:KeepsAnObject", 2),
     ],
 )
 def test_a_seed_is_its_own_and_resumes_exactly(tmp_path, monkeypatch, override, checkpoints):
     own_code.calls = 0
     settings = small(*override.split())
-    train(tmp_path / "alone", replace(settings, seeds=(1,)))
+    train(tmp_path / "alone", replace(settings, seeds=(0,)))
     assert interrupted(tmp_path / "cut", settings, monkeypatch) == checkpoints
-    train(tmp_path / "cut", settings)
+    run = train(tmp_path / "cut", settings)[0]
     alone, cut = results(tmp_path / "alone"), results(tmp_path / "cut")
     assert alone == {key: cut[key] for key in alone}
+    assert ("started again" in (run / "run.json").read_text()) == ("KeepsAnObject" in override)
+
+
+def test_a_plug_in_resumes_in_another_process(tmp_path, monkeypatch):
+    words = (*QUICK, *SMALL, "seeds=2", "algo.network=own_code:Regularised")
+    assert interrupted(tmp_path, trunclab.make_config(*words), monkeypatch) == 2
+    status, output = command(*words, "hydra.launcher.n_jobs=1", f"out={tmp_path}")
+    assert status == 0, output
+    assert "started again" not in output + next(tmp_path.glob("*/*/run.json")).read_text()
+
+
+def test_a_policy_keeps_its_networks_counter_and_needs_no_loss(tmp_path):
+    run = train(tmp_path, small("algo.network=own_code:Annealing", "train.loss=torch.nn:L1Loss"))[1]
+    policy = trunclab.load_policy(run, network=own_code.Annealing)
+    assert policy.network.head.calls == trunclab.load_study(tmp_path).runs.updates[1] == 44
+
+
+def test_an_agents_own_yaml_sets_and_refuses(tmp_path):
+    (tmp_path / "algo").mkdir()
+    text = "algo: {agent: 'own_code:Averager', ignores: [train.lr]}\naverager: {offset: 3}"
+    (tmp_path / "algo" / "mean.yaml").write_text(f"# @package _global_\n{text}")
+    assert trunclab.make_config("algo=mean", config_dir=tmp_path).averager.offset == 3
+    for algo in ("mean", "td3"):
+        with pytest.raises(trunclab.TrunclabError, match=r"has no use for train\.lr"):
+            trunclab.make_config(f"algo={algo}", "train.lr=0.5", config_dir=tmp_path)
 
 
 def test_dropout_and_noise_are_on_in_learning_and_off_in_targets_and_policies(tmp_path):
@@ -226,20 +263,21 @@ def test_dropout_and_noise_are_on_in_learning_and_off_in_targets_and_policies(tm
     with pytest.raises(trunclab.TrunclabError, match=r"load_policy\(run_dir, network=Regularised"):
         trunclab.load_policy(run)
     with pytest.raises(trunclab.TrunclabError, match="has changed since"):
-        trunclab.load_policy(run, network=own_code.MarkedRegularised)
+        trunclab.load_policy(run, network=own_code.AlsoRegularised)
     policy = trunclab.load_policy(run, network=own_code.Regularised)
     assert policy.value(0) == policy.value(0)
     assert trunclab.load_table(tmp_path, "values").value[0] == pytest.approx(policy.value(0), 1e-4)
-    agent, x = policy.agent, torch.ones(1, 1, 36)
+    agent, x = policy.agent, torch.ones(1, 36)
     agent.network.train()
     assert not torch.equal(agent.network(x), agent.network(x))
     assert torch.equal(agent.target(x), agent.target(x))
 
 
-def test_a_constant_as_long_as_the_stack_and_draws_in_acting_survive_in_a_policy(tmp_path):
-    run = train(tmp_path, small("algo.network=own_code:Quantiles"))[1]
-    policy = trunclab.load_policy(run, network=own_code.Quantiles)
-    assert policy.network.head.levels.tolist() == [0.25, 0.75]
+def test_an_update_at_every_second_batch_is_logged_whatever_the_warm_up(tmp_path):
+    for warmup in (2, 3):
+        own = ("algo.agent=own_code:WithRewardModel", "train.collect=1", "train.rounds=502")
+        train(tmp_path, small(*own, f"train.warmup={warmup}", "seeds=1", "train.updates=1"))
+    assert trunclab.load_table(tmp_path, "training").query("round > 10").fit.notna().all()
 
 
 def test_a_metric_is_empty_where_it_was_not_given(tmp_path):
@@ -248,14 +286,9 @@ def test_a_metric_is_empty_where_it_was_not_given(tmp_path):
     assert (list(given["round"]), list(given.is_noisy)) == ([9], [1])
 
 
-def test_stacked_layers_equal_torchs():
-    seeds, x = parts.Seeds([0, 1]), torch.randn(2, 4000, 6)
-    normed = parts.LayerNorm(6, seeds)(x)
-    torch.testing.assert_close(normed, torch.nn.functional.layer_norm(x, [6]))
-    kept = parts.Dropout(0.2, seeds)(x) / x
-    assert kept.round(decimals=3).unique().tolist() == [0, 1.25]
-    assert kept.mean().item() == pytest.approx(1, abs=0.01)
-    noisy, ones = parts.NoisyLinear(4, 1, seeds), torch.ones(2, 1, 4)
+def test_a_noisy_layer_has_the_variance_of_its_two_factors():
+    torch.manual_seed(0)
+    noisy, ones = NoisyLinear(4, 1), torch.ones(1, 4)
     # Each of two factors has a mean square of E|z| = sqrt(2 / pi), and sigma is 1/4.
     variance = (4 * 2 / np.pi + (2 / np.pi) ** 0.5) / 16
     assert torch.cat([noisy(ones)[0] for _ in range(2000)]).var().item() == pytest.approx(
@@ -265,13 +298,16 @@ def test_stacked_layers_equal_torchs():
 
 def test_a_target_takes_its_networks_buffers():
     agent = built(small("algo.network=own_code:Centred"), box_spaces(3, 2))
-    agent.network.head.centre += 7
-    agent.target.follow(np.array([False, True]))
-    assert agent.target.network.head.centre[:, 0, 0].tolist() == [0, 7]
+    stack = agent.setup.stack
+    stack.of(agent.network.head.centre).stored.add_(7)
+    stack.activate(np.array([False, True]))
+    for _ in range(3):
+        agent.target.update()
+    assert stack.of(agent.target.network.head.centre).stored[:, 0].tolist() == [0, 7]
 
 
 def test_a_whole_agent_has_settings_metrics_a_name_and_a_policy(tmp_path):
-    own = ("algo.agent=own_code:Averager", "+algo.kwargs.offset=2", "algo.name=Mean reward")
+    own = ("algo.agent=own_code:Averager", "+averager.offset=2", "algo.name=Mean reward", *RAW)
     trunclab.train(config("env=endless", *own), tmp_path)
     run = next(tmp_path.glob("*/seed_0"))
     assert set(trunclab.load_study(tmp_path).runs.algo) == {"Mean reward"}
@@ -285,8 +321,8 @@ def test_a_whole_agent_has_settings_metrics_a_name_and_a_policy(tmp_path):
 def test_a_policy_never_loads_silently_into_changed_code(tmp_path, monkeypatch, stored):
     run = train(tmp_path, small())[0] if stored == "new" else None
     run = run or next((ROOT / "tests" / "data" / "format_1").glob("*/seed_0"))
-    defaults = parts.Network.__init__.__defaults__
-    monkeypatch.setattr(parts.Network.__init__, "__defaults__", (0, torch.tanh, *defaults[2:]))
+    defaults = Network.__init__.__defaults__
+    monkeypatch.setattr(Network.__init__, "__defaults__", (0, torch.tanh, *defaults[2:]))
     with pytest.raises(trunclab.TrunclabError, match="the code of dqn has changed"):
         trunclab.load_policy(run)
     assert np.isfinite(trunclab.load_policy(run, allow_source_change=True).value(0))
@@ -312,6 +348,7 @@ SOFT = 0.3 * np.log(2)
 ANSWERS = {
     "munchausen": [(1 - 0.5 * SOFT + 0.72 * SOFT) / 0.28, (1 - 0.5 * SOFT + 0.9 * SOFT) / 0.1],
     "normed": [10, 10],
+    "sarsa": [1 / (1 - 0.9 * 0.8), 10],
     "halfway": [1 / (1 - 0.9 * 0.9), 10],
 }
 
@@ -335,3 +372,10 @@ def test_the_manuals_recipes_learn_their_closed_forms(tmp_path, monkeypatch, nam
     assert not stop.value.code
     values = trunclab.load_table("study", "evaluations").value_predicted
     assert sorted(values) == pytest.approx(ANSWERS[name], rel=0.04)
+
+
+def test_our_own_code_is_sealed_as_it_stands():
+    """Only a release needs this, so an edit that is under way skips it."""
+    if not sealed._sealed_modules():
+        pytest.skip("the learner was edited since .ci/seal.py")
+    assert all(map(sealed.is_sealed, stock_agents().values()))

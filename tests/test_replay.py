@@ -1,6 +1,7 @@
 """Replay against a brute-force model of it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import RAW, box_spaces, config, rollout
 
-from trunclab.parts import Replay, Setup
+from trunclab.data import ReplayBuffer
+from trunclab.jit.python_state import Plugins
+from trunclab.jit.traced import handed_back
+from trunclab.nn import Setup
 from trunclab.streams import bits
 from trunclab.truncation import MODES
 
 ENDINGS = [(True, False), (False, True), (True, True)]
-EVERY_LANE = np.array([True, True])
 BASE = config(
     "env=gym", "env.id=any", "train.rounds=100000", "train.warmup=0", "train.gamma=0.5", *RAW
 )
@@ -26,16 +29,26 @@ def make_replay(spaces, mode="bootstrap", prioritized=False, alpha=1.0, **train)
     settings = replace(BASE, replay=replay, train=train)
     # The clock shows each sample's step: with this limit it reads 1 - t / 512.
     settings = replace(settings, env=replace(BASE.env, time_limit=1024))
-    return Replay(Setup(settings, spaces, {}, replace(MODES[mode], sees_clock=True)))
+    mode = replace(MODES[mode], sees_clock=True)
+    buffer = ReplayBuffer(setup := Setup(settings, spaces, Plugins(), mode, is_eager=False))
+    setup.stack.hold([[buffer.is_warm], [buffer.is_warm.clone()]], [])
+    buffer.bind()
+    return buffer
+
+
+def sample(replay):
+    """A batch of each seed, [seeds, batch, ...]."""
+    (_,) = replay.batches(1)
+    return replay._read()
 
 
 def step_of(observation):
     return (1 - observation[..., -1]) * 512
 
 
-def history(episodes, stack, lane, masked=False):
+def history(episodes, stack, seed, masked=False):
     """Steps whose observations and rewards are all unique. The last episode is unfinished."""
-    steps, number = [], 1000 * lane
+    steps, number = [], 1000 * seed
     for index, (length, ending) in enumerate(episodes):
         frames = [number] * stack
         for t in range(length):
@@ -45,7 +58,7 @@ def history(episodes, stack, lane, masked=False):
             before, frames = frames, [*frames[1:], number]
             steps.append(
                 {
-                    "lane": lane,
+                    "seed": seed,
                     "t": t,
                     "action": number % 3,
                     "shaped": 7.0 * number,
@@ -69,10 +82,13 @@ def history(episodes, stack, lane, masked=False):
 
 def add(replay, steps):
     arrays = ([step[key] for step in steps] for key in ("before", "after", "action", "restart"))
-    names = ("lane", "t", "shaped", "terminated", "truncated")
+    names = ("seed", "t", "shaped", "terminated", "truncated")
     fields = {name: [step[name] for step in steps] for name in names}
-    replay._is_on_host = len(steps) % 2 == 0  # or else the way of a GPU
+    frames = replay._frames
+    if len(steps) % 2:  # the way of a GPU
+        replay._frames = SimpleNamespace(is_cpu=False)
     replay.add(rollout(replay.setup.mode, *arrays, **fields))
+    replay._frames = frames
 
 
 @settings(max_examples=150)
@@ -93,8 +109,8 @@ def test_samples_equal_a_brute_force_calculation(
 ):
     spaces = replace(box_spaces(stack, 3, stack), masked=masked)
     replay = make_replay(spaces, mode, prioritized, n_step=n, buffer_size=capacity, batch_size=5)
-    lanes = [history(episodes, stack, 0, masked), history(episodes[::-1], stack, 1, masked)]
-    interleaved = [step for pair in zip(*lanes, strict=True) for step in pair]
+    histories = [history(episodes, stack, 0, masked), history(episodes[::-1], stack, 1, masked)]
+    interleaved = [step for pair in zip(*histories, strict=True) for step in pair]
     for start in range(0, len(interleaved), chunk):
         add(replay, interleaved[start : start + chunk])
 
@@ -102,7 +118,7 @@ def test_samples_equal_a_brute_force_calculation(
         return step["truncated"] and not step["terminated"]
 
     expected = []
-    for steps in lanes:
+    for steps in histories:
         kept = [step for step in steps if not (mode == "drop" and is_timeout(step))][-capacity:]
         expected.append(set())
         for i, first in enumerate(kept):
@@ -125,13 +141,12 @@ def test_samples_equal_a_brute_force_calculation(
 
     sampled = [set(), set()]
     for _ in range(80):
-        replay.sample(EVERY_LANE)
-        now, mask, *numbers, later, next_mask, _ = replay.batch()
+        now, mask, *numbers, later, next_mask, _ = sample(replay)
         columns = (now[..., :-1], mask, step_of(now), *numbers)
         columns += (later[..., :-1], next_mask, step_of(later))
         rows = torch.cat([x.reshape(2, 5, -1).float() for x in columns if x is not None], dim=2)
-        for lane in range(2):
-            sampled[lane] |= set(map(tuple, rows[lane].tolist()))
+        for seed in range(2):
+            sampled[seed] |= set(map(tuple, rows[seed].tolist()))
     assert sampled == expected
 
 
@@ -142,27 +157,32 @@ def test_sampling_frequencies_follow_priorities(errors, alpha):
     replay = make_replay(
         box_spaces(1, 3), prioritized=True, alpha=alpha, buffer_size=size, batch_size=size
     )
-    for lane in range(2):
-        add(replay, history([(2 * size + 1, None)], 1, lane))  # wraps around
-    by_lane = np.stack([errors, errors[::-1]])
+    for seed in range(2):
+        add(replay, history([(2 * size + 1, None)], 1, seed))  # wraps around
+    by_seed = np.stack([errors, errors[::-1]])
 
-    def draw():
-        replay.setup.round = BASE.train.rounds // 2
-        replay.sample(EVERY_LANE)
-        return step_of(replay.batch().observation).long().numpy() - size - 1
+    replay.setup.begin(BASE.train.rounds // 2, lambda: None)
 
-    for _ in range(300):
-        drawn = draw()
-        td_error = torch.tensor(np.take_along_axis(-by_lane, drawn, 1)).float()
-        replay.reprioritize(EVERY_LANE, {"td_error": td_error})
-    drawn = np.concatenate([draw() for _ in range(20_000 // size)], axis=1)
-    chances = by_lane**alpha / (by_lane**alpha).sum(axis=1, keepdims=True)
-    for lane in range(2):
-        assert np.bincount(drawn[lane], minlength=size) / drawn.shape[1] == pytest.approx(
-            chances[lane], abs=0.015
+    def draws(count):
+        """Each sampled step's place among the newest `size`, which the buffer holds."""
+        for _ in replay.batches(count):
+            yield replay._numbers[0].astype(int) - size - 1
+
+    td_error = np.zeros((2, size), np.float32)
+    results = handed_back(replay.setup.stack, {"td_error": torch.from_numpy(td_error)})
+    for drawn in draws(300):
+        td_error[:] = np.take_along_axis(-by_seed, drawn, 1)
+        replay.update_priorities(results)
+    drawn = np.concatenate(list(draws(20_000 // size)), axis=1)
+    chances = by_seed**alpha / (by_seed**alpha).sum(axis=1, keepdims=True)
+    for seed in range(2):
+        assert np.bincount(drawn[seed], minlength=size) / drawn.shape[1] == pytest.approx(
+            chances[seed], abs=0.015
         )
-    weights = (size * np.take_along_axis(chances, draw(), 1)) ** -0.75  # beta is halfway to 1
-    assert replay.batch().weight.numpy() == pytest.approx(
+    weights = (
+        size * np.take_along_axis(chances, drawn[:, -size:], 1)
+    ) ** -0.75  # beta is halfway to 1
+    assert replay._read().weight.numpy() == pytest.approx(
         weights / weights.max(1, keepdims=True) / size, rel=1e-3
     )
 
@@ -170,15 +190,14 @@ def test_sampling_frequencies_follow_priorities(errors, alpha):
 def test_large_frames_are_stored_once_and_short_episodes_never_see_a_stale_one():
     spaces = box_spaces(4 * 1024, 3, frame_stack=4)
     replay = make_replay(spaces, buffer_size=64, batch_size=64)
-    assert replay.frames.shape == (2, 64 + 8 + 5, 1024)
-    for lane in range(2):
-        steps = history([(2, ENDINGS[1])] * 100, 4, lane)
+    assert replay._frames.shape == (2, 64 + 8 + 5, 1024)
+    for seed in range(2):
+        steps = history([(2, ENDINGS[1])] * 100, 4, seed)
         for step in steps:
             step["before"], step["after"] = (np.repeat(step[k], 1024) for k in ("before", "after"))
         add(replay, steps)
     for _ in range(10):
-        replay.sample(EVERY_LANE)
-        batch = replay.batch()
+        batch = sample(replay)
         assert torch.equal(7 * batch.next_observation[..., -2], batch.reward)
         assert torch.equal(
             batch.observation[..., 0], batch.reward / 7 - 1 - step_of(batch.observation)

@@ -19,8 +19,8 @@ import trunclab
 from trunclab.errors import Abandoned
 from trunclab.results.events import EventFile
 from trunclab.results.files import study_lock
-from trunclab.run.evaluate import Evaluator
-from trunclab.run.stack import Stack
+from trunclab.training.evaluate import Evaluator
+from trunclab.training.trainer import Trainer
 
 PPO = ["algo=ppo", "train.envs=2", "train.collect=10", "train.batch_size=5", "ppo.epochs=2"]
 SHORT = [
@@ -32,16 +32,17 @@ SHORT = [
 
 
 def interrupt(out, settings, after_round, monkeypatch):
-    play_round = Stack.play_round
+    play_round = Trainer.play_round
 
-    def stop_there(stack):
-        play_round(stack)
-        if stack.done == after_round:
+    def stop_there(trainer):
+        metrics = play_round(trainer)
+        if trainer.done + 1 == after_round:
             signal.raise_signal(signal.SIGINT)
-            stack.control.stopping = True
+            trainer.control.stopping = True
+        return metrics
 
     with monkeypatch.context() as patch:
-        patch.setattr(Stack, "play_round", stop_there)
+        patch.setattr(Trainer, "play_round", stop_there)
         with pytest.raises(KeyboardInterrupt, match="To continue"):
             trunclab.train(settings, out)
 
@@ -140,7 +141,7 @@ def test_a_resume_replays_the_history_only_of_a_task_that_keeps_it(
     settings = users(task, "env.time_limit=7", "train.rounds=101", "seeds=1")
     train(tmp_path / "whole", settings)
     interrupt(tmp_path / "cut", settings, 100, monkeypatch)
-    restore, replayed = Stack.restore, []
+    restore, replayed = Trainer.restore, []
 
     def counting(stack):
         users_tasks.STEPS.clear()
@@ -148,7 +149,7 @@ def test_a_resume_replays_the_history_only_of_a_task_that_keeps_it(
         replayed.append(len(users_tasks.STEPS))
         return lost
 
-    monkeypatch.setattr(Stack, "restore", counting)
+    monkeypatch.setattr(Trainer, "restore", counting)
     train(tmp_path / "cut", settings)
     assert most // 7 <= replayed[0] <= most
     assert_same_study(tmp_path / "whole", tmp_path / "cut")

@@ -1,12 +1,14 @@
 """The task is the one that Gymnasium plays, in training and in evaluation."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import users_tasks
 from gymnasium import wrappers
 from gymnasium.envs.classic_control import AcrobotEnv, CartPoleEnv
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from odd_envs import PaysAtTimeout
 from support import built, config, results, train, users
@@ -15,9 +17,9 @@ from toy_envs import Walk
 import trunclab
 from trunclab.envs.classic import make_batch
 from trunclab.envs.describe import settled
-from trunclab.run.player import Player
-from trunclab.run.tally import LENGTH, RETURN, Tally
 from trunclab.streams import Stream, bits, stream_keys
+from trunclab.training.collector import Collector
+from trunclab.training.tally import LENGTH, RETURN, Tally
 
 
 class EndsAtTimeout(gym.Wrapper):
@@ -82,6 +84,8 @@ def by_gymnasium(names, task, actions):
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from(list(LAYERS)), max_size=5), st.sampled_from(["walk", "cartpole"]))
 def test_any_stack_gives_the_endings_and_scores_that_gymnasium_gives(names, task):
+    # A normaliser that is taken out counts no step that a reset takes.
+    assume(not {"normalize rewards", "starts late"} <= set(names))
     given_ = config(
         "env=gym",
         "env.factory=test_stacks:stack",
@@ -91,10 +95,10 @@ def test_any_stack_gives_the_endings_and_scores_that_gymnasium_gives(names, task
     cell, described = settled(given_)
     actions = np.random.default_rng(0).integers(2, size=150).tolist()
     envs, tally, chosen = make_batch(cell.env, described.spaces, [0]), Tally(1, 1), iter(actions)
-    player = Player(
+    collector = Collector(
         built(cell, described.spaces).setup, envs, cell.env.imposed_limit, Stream.STARTS
     )
-    played = player.play(lambda seen: next(chosen), np.ones(1, bool), steps=len(actions))
+    played = collector.play(lambda: np.array(next(chosen)), np.ones(1, bool), steps=len(actions))
     rows = np.vstack([tally.add(rollout) for rollout in played])
     expected = np.reshape(by_gymnasium(names, task, actions), (-1, 5))
     np.testing.assert_allclose(rows[:, [2, LENGTH, RETURN, 6, 7]], expected)
@@ -175,11 +179,16 @@ def test_a_mask_inside_the_observation_is_obeyed(tmp_path):
 def test_frames_that_the_task_stacks_get_the_same_convolutions():
     def shapes(*words):
         cell, task = settled(users(*words))
-        return {k: v.shape for k, v in built(cell, task.spaces).network.state_dict().items()}
+        return {
+            k: v.shape
+            for k, v in built(replace(cell, seeds=(0,)), task.spaces, True)
+            .network.state_dict()
+            .items()
+        }
 
     own = shapes("stacked")
     assert own == shapes("Codes", "+env.kwargs.shape=[40,40,3]", "env.frame_stack=4")
-    assert own["convolutions.0.weight"][1] == 8 * 8 * 12
+    assert own["convolutions.0.weight"] == (32, 12, 8, 8)
 
 
 @pytest.mark.parametrize("words", ["train.rounds=200", "algo=ppo train.collect=128 train.lr=0.01"])

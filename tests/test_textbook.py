@@ -10,26 +10,26 @@ from support import RAW, box_spaces, built, config, train
 from torch import nn
 
 import trunclab
-from trunclab.streams import Stream, bits, stream_keys, uniform
+from trunclab.streams import RNG, Stream, bits, stream_keys, uniform
 
 SEED, LIMIT = 1, 12
 
 
 def textbook_network(settings):
-    first = built(settings, box_spaces(4, 2)).network
+    agent = built(settings, box_spaces(4, 2))
+    first = agent.network
     clock = settings.truncation_mode == "time_aware"
     network = nn.Sequential(nn.Linear(4 + clock, 16), nn.ReLU(), nn.Linear(16, first.outputs))
-    for layer, stacked in zip(network[::2], (first.hidden[0], first.head), strict=True):
-        layer.weight.data = stacked.weight.data[SEED].T.clone()
-        layer.bias.data = stacked.bias.data[SEED, 0].clone()
+    with agent.setup.stack.revealed(SEED):
+        network[0].load_state_dict(first.hidden[0].state_dict())
+        network[2].load_state_dict(first.head.state_dict())
     return network
 
 
 def textbook_dqn(settings):
     algo, cfg, mode = settings.algo, settings.train, settings.truncation_mode
-    starts, explores, samples = (
-        stream_keys([SEED], each)[0] for each in (Stream.STARTS, Stream.EXPLORATION, Stream.REPLAY)
-    )
+    starts, samples = (stream_keys([SEED], each)[0] for each in (Stream.STARTS, Stream.REPLAY))
+    noise = RNG([SEED], Stream.NOISE)
     online = textbook_network(settings)
     target = copy.deepcopy(online)
     optimizer = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[cfg.optimizer]
@@ -58,9 +58,10 @@ def textbook_dqn(settings):
     for round_ in range(cfg.rounds):
         progress, falls = round_ / cfg.rounds, min(round_ / cfg.epsilon.rounds, 1)
         epsilon = cfg.epsilon.start + (cfg.epsilon.end - cfg.epsilon.start) * falls
-        for step in range(cfg.collect):
-            u = uniform(explores, (round_ << 32) + step)
-            action = int(2 * u / epsilon) if u < epsilon else q(online, [state]).argmax().item()
+        noise.seek(2 * round_)
+        for _ in range(cfg.collect):
+            coin, *scores = noise.uniform(3)[0]
+            action = int(np.argmax(scores) if coin < epsilon else q(online, [state]).argmax())
             observation, reward, fell, truncated, _ = env.step(action)
             before, later = state, see(observation, t := t + 1)
             state, timeout = later, truncated and not fell

@@ -96,7 +96,7 @@ def test_a_stored_policy_gives_its_networks_values(tmp_path):
     run = train(tmp_path, config("algo.hidden=[]"))[1]
     weights = torch.load(run / "model.pt", weights_only=True)["weights"]
     observation = np.float32([0.1, -0.2, 0.3, 0.4])
-    expected = observation @ weights["head.weight"][0].numpy() + weights["head.bias"][0, 0].numpy()
+    expected = weights["head.weight"].numpy() @ observation + weights["head.bias"].numpy()
     assert trunclab.load_policy(run).q_values(observation) == pytest.approx(expected, abs=1e-6)
     assert trunclab.load_config(run) == replace(config("algo.hidden=[]"), seeds=(1,))
 

@@ -62,7 +62,7 @@ def carousel_values(mode, gamma=0.7, trace=0.0):
     """The fixed point of TD(trace) on `Carousel`, whose episodes visit 0, 1, 2, 0 and 1."""
     visited = np.eye(3)[[0, 1, 2, 0, 1]]
     successors = np.eye(3)[[1, 2, 0, 1, {"last_value": 1, "leak": 0}.get(mode, 2)]]
-    successors[4] *= mode != "terminal"
+    successors[4] *= mode not in ("terminal", "zero_target")
     follows = np.eye(5, k=1) + np.eye(5, k=-4) * (mode == "leak")
     counts = np.diag([1, 1, 1, 1, mode != "drop"])
     traced = visited.T @ np.linalg.inv(np.eye(5) - gamma * trace * follows) @ counts
@@ -82,7 +82,18 @@ LEARNERS = {
     "ppo": "train.rounds=40 train.collect=100 train.envs=2 train.lr=0.01 ppo.epochs=4",
     "sac": "train.rounds=600 train.tau=0.2 train.lr=0.01 train.batch_size=128 +env.kwargs.box=true "
     "sac.temperature=1e-6 sac.learn_temperature=false",
+    "td3": "train.rounds=600 train.tau=0.4 td3.critic_lr=0.01 train.batch_size=128 "
+    "+env.kwargs.box=true",
 }
+
+
+def carousel_policy(out, algo, mode, *overrides):
+    settings = config(
+        "env=gym", "env.factory=own_tasks:Carousel", "env.time_limit=5", "train.gamma=0.7",
+        "train.lr_decay=1", "algo.hidden=[16]", "seeds=1", *LEARNERS[algo].split(), *overrides,
+        algo=algo, truncation_mode=mode,
+    )  # fmt: skip
+    return trunclab.load_policy(train(out, settings)[0])
 
 
 @pytest.mark.parametrize(
@@ -90,14 +101,20 @@ LEARNERS = {
 )
 @pytest.mark.parametrize("mode", ["bootstrap", "terminal", "last_value", "leak", "drop"])
 def test_every_family_learns_each_modes_closed_form(tmp_path, algo, trace, mode):
-    settings = config(
-        "env=gym", "env.factory=own_tasks:Carousel", "env.time_limit=5", "train.gamma=0.7",
-        "train.lr_decay=1", "algo.hidden=[16]", "seeds=1", *LEARNERS[algo].split(),
-        *[f"ppo.gae_lambda={trace}"] * (algo == "ppo"), algo=algo, truncation_mode=mode,
-    )  # fmt: skip
-    policy = trunclab.load_policy(train(tmp_path, settings)[0])
+    policy = carousel_policy(tmp_path, algo, mode, *[f"ppo.gae_lambda={trace}"] * (algo == "ppo"))
     values = [policy.value(state) for state in range(3)]
     assert values == pytest.approx(carousel_values(mode, trace=trace), rel=0.05)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_td3_learns_the_closed_form_of_every_mode(tmp_path, mode):
+    policy, visited = carousel_policy(tmp_path, "td3", mode), [0, 1, 2, 0, 1]
+    expected = carousel_values(mode)[visited]
+    if mode == "time_aware":  # what is left of the episode
+        rewards = np.take(Carousel.pays, visited)
+        expected = [rewards[step:] @ 0.7 ** np.arange(5 - step) for step in range(5)]
+    values = [policy.value(state, step) for step, state in enumerate(visited)]
+    assert values == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize("extra", ["train.n_step=8", "replay=prioritized", "train.tau=0.5"])

@@ -5,8 +5,8 @@ import pytest
 from support import config, train, users
 
 import trunclab
+from trunclab.config.presets import CONF
 from trunclab.envs.describe import describe
-from trunclab.presets import CONF
 
 ALGOS = {
     "dqn": "train.rounds=150",

@@ -5,3 +5,6 @@ defaults:
 
 algo:
   agent: sac
+  search: # what experiment=search tries
+    train.lr: tag(log, interval(1e-4, 1e-2))
+    train.tau: tag(log, interval(0.005, 0.05))

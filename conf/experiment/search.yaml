@@ -12,4 +12,4 @@ hydra:
     n_jobs: 2 # trials at once
     sampler:
       seed: 0
-    params: ${oc.select:algo.search,{}} # the ranges, from conf/family/
+    params: ${oc.select:algo.search,{}} # the algorithm's own ranges

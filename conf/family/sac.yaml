@@ -2,9 +2,6 @@
 # SAC's base settings: 20,000 steps, for a small task.
 algo:
   agent: sac
-  search: # what experiment=search tries
-    train.lr: tag(log, interval(1e-4, 1e-2))
-    train.tau: tag(log, interval(0.005, 0.05))
   ignores: [algo.double, algo.dueling, train.epsilon]
 
 sac:

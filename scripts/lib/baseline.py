@@ -20,9 +20,9 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import polyak_update
 from torch import nn
 
-from trunclab.config import Config
+from trunclab.config.presets import make_config
+from trunclab.config.schema import Config
 from trunclab.envs.make import make_env
-from trunclab.presets import make_config
 
 
 class Shaped(gym.Wrapper):

@@ -15,7 +15,7 @@ from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from trunclab.presets import make_config
+from trunclab.config.presets import make_config
 
 GRID = "algo=dqn,ddqn,dueling,d3qn truncation=on,off"
 PER_STEP = "experiment=per_step train.rounds=3000 train.epsilon.rounds=750"

@@ -1,4 +1,4 @@
-"""A user's own loss, for the benchmark: the stock one, but run as written."""
+"""A user's own loss, for the benchmark: the stock one, but its Python runs at every update."""
 
 
 def squared(prediction, target):

@@ -5,6 +5,10 @@ import traceback
 from importlib.util import find_spec
 
 NOT_A_RUN = "{} is not a run; name a folder like <out>/<cell>/seed_0"
+UPGRADE = (
+    "Plug-ins are now plain torch for one seed; the upgrade step is in CHANGELOG.md, under "
+    '"Plug-ins are written for one seed"'
+)
 # The extra that installs each optional module.
 EXTRAS = {
     "ale_py": "atari",

@@ -15,7 +15,7 @@ Opened = dict[str, set[int] | None]
 
 IMPORTED_AT: dict[str, float] = {}
 OPENED_BY_MODULE: dict[str, Opened] = defaultdict(dict)  # while it was being imported
-_TASK_CALLERS = ("trunclab.envs.", "trunclab.run.pay")
+_TASK_CALLERS = ("trunclab.envs.", "trunclab.training.reward")
 _NOT_THE_USERS = ("/proc/", "/sys/", "/dev/", sysconfig.get_path("stdlib") + os.sep)
 _by_task: list[Opened] = [{}]
 

@@ -5,8 +5,9 @@ depends only on the seed, its purpose and its position: not on the other seeds, 
 whether the run was interrupted.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,9 @@ from trunclab.compiled import njit
 class Stream(IntEnum):
     WEIGHTS = 0
     STARTS = 1
-    EXPLORATION = 2
     REPLAY = 3
     EVALUATION = 4
     NOISE = 5
-    EVALUATION_ACTIONS = 6
     GLOBALS = 7
 
 
@@ -32,30 +31,30 @@ def stream_keys(seeds: Iterable[int], stream: Stream) -> NDArray[np.uint64]:
     )
 
 
-class Draws:
-    """One stream of every seed. Each call takes one position, and gives [seeds, *shape] numbers."""
+class RNG:
+    """One stream of every seed. A call gives [seeds, *shape] numbers, and moves the `active` on."""
 
-    def __init__(self, seeds: Iterable[int], stream: Stream) -> None:
-        self.keys = stream_keys(seeds, stream)
-        self.position = 0
+    def __init__(
+        self, seeds: Sequence[int], stream: Stream, active: NDArray[np.bool_] | None = None
+    ) -> None:
+        self.keys, self._positions = stream_keys(seeds, stream), np.zeros(len(seeds), np.int64)
+        self._active = np.ones(len(seeds), bool) if active is None else active
 
     def seek(self, stretch: int) -> None:
         """Go to a stretch of the stream that is the same however much earlier ones were used."""
-        self.position = stretch << 32
-
-    def take(self) -> int:
-        self.position += 1
-        return self.position - 1
+        self._positions.fill(stretch << 32)
 
     def uniform(self, *shape: int) -> NDArray[np.float32]:
-        return self.fill(np.empty((len(self.keys), *shape), np.float32), normal=False)
+        self.filler(out := np.full((len(self.keys), *shape), 0.5, np.float32), False)()
+        return out
 
     def normal(self, *shape: int) -> NDArray[np.float32]:
-        return self.fill(np.empty((len(self.keys), *shape), np.float32), normal=True)
-
-    def fill(self, out: NDArray[np.float32], normal: bool) -> NDArray[np.float32]:
-        _fill(self.keys, self.take(), normal, out.reshape(len(out), -1))
+        self.filler(out := np.zeros((len(self.keys), *shape), np.float32), True)()
         return out
+
+    def filler(self, out: NDArray[np.float32], normal: bool) -> Callable[[], None]:
+        rows = out.reshape(len(out), out[0].size)
+        return partial(_fill, self.keys, self._positions, self._active, normal, rows)
 
 
 @njit(cache=True, inline="always")
@@ -73,10 +72,13 @@ def uniform(key: np.uint64, position: int) -> float:
 
 
 @njit(cache=True)
-def _fill(keys: NDArray[np.uint64], position: int, normal: bool, out: NDArray[Any]) -> None:
+def _fill(keys: Any, positions: Any, active: Any, normal: bool, out: Any) -> None:
     step, last = np.float32(2.0**-23), out.shape[1] - 1
-    for lane in range(len(keys)):
-        key = bits(keys[lane], position)
+    for index in range(len(keys)):
+        if not active[index]:
+            continue
+        key = bits(keys[index], positions[index])
+        positions[index] += 1
         for i in range(0, last + 1, 2):  # 64 bits make two numbers, strictly between 0 and 1
             both = bits(key, i)
             a = (np.float32(both >> np.uint64(41)) + np.float32(0.5)) * step
@@ -84,5 +86,5 @@ def _fill(keys: NDArray[np.uint64], position: int, normal: bool, out: NDArray[An
             if normal:  # Box and Muller's transform
                 radius, angle = np.sqrt(np.float32(-2) * np.log(a)), np.float32(2 * np.pi) * b
                 a, b = radius * np.cos(angle), radius * np.sin(angle)
-            out[lane, min(i + 1, last)] = b
-            out[lane, i] = a
+            out[index, min(i + 1, last)] = b
+            out[index, i] = a

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trunclab.config.plugins import find
 from trunclab.errors import TrunclabError
-from trunclab.plugins import find
 
 # What a target can bootstrap from: the true next observation, the one before the step, or the
 # first of the next episode.

@@ -1,37 +1,29 @@
 """PPO (Schulman et al., 2017) with GAE, for discrete and Box actions.
 
-Tensors are [seeds, batch]. A Box action is drawn from a Gaussian and learned from as drawn; only
-the environment gets it clipped.
+A Box action is drawn from a Gaussian and learned from as drawn; only the environment gets it
+clipped. A MultiDiscrete or MultiBinary action has a categorical head for each of its elements.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from trunclab.errors import TrunclabError
-from trunclab.parts import (
-    Agent,
-    Array,
-    Draws,
-    Experience,
-    Forward,
-    Lanes,
-    Metrics,
-    Minibatch,
-    Network,
-    Rollout,
-    Seen,
-    Setup,
-    Update,
-    allowed,
-    evaluating,
-    gaussian_log_prob,
-    greedy,
-    of_action,
-    sampled,
-    standardized,
-)  # fmt: skip
+from trunclab.algorithms.agent import Agent
+from trunclab.config.schema import Fraction, Positive, Size, Weight
+from trunclab.data import Minibatch, RolloutBuffer
+from trunclab.nn import Network, Setup, Update, allowed, gaussian_log_prob, of_action, standardized
+
+
+@dataclass(frozen=True)
+class Settings:
+    epochs: Size
+    clip: Positive
+    gae_lambda: Fraction
+    entropy: Weight
+    value_weight: Weight
+    initial_std: Positive
 
 
 class ActorCritic(nn.Module):
@@ -39,38 +31,51 @@ class ActorCritic(nn.Module):
 
     def __init__(self, setup: Setup, initial_std: float) -> None:
         super().__init__()
-        actions, self.is_continuous = setup.spaces.actions, setup.spaces.is_continuous
-        self.actor = Network(setup, actions, activation=torch.tanh, head_gain=0.01)
+        spaces = setup.spaces
+        self.is_continuous, self.choices = spaces.is_continuous, spaces.choices
+        self.actor = Network(setup, spaces.actions, activation=torch.tanh, head_gain=0.01)
         self.critic = Network(setup, 1, activation=torch.tanh, head_gain=1.0)
+        self.exists = torch.tensor(spaces.exists) if not spaces.exists.all() else None
         if self.is_continuous:
-            self.log_std = setup.seeds.parameter(1, actions, fill=math.log(initial_std))
+            self.log_std = nn.Parameter(torch.full((spaces.actions,), math.log(initial_std)))
 
     def value(self, observation: Tensor) -> Tensor:
-        return self.critic(observation).squeeze(2)
+        return self.critic(observation).squeeze(1)
+
+    def logits(self, observation: Tensor, mask: Tensor | None) -> Tensor:
+        """[batch, choices], or [batch, elements, choices]."""
+        logits = self.actor(observation).unflatten(1, self.choices)
+        return allowed(logits, self.exists if mask is None else mask)
 
     def log_prob_and_entropy(
         self, observation: Tensor, mask: Tensor | None, action: Tensor
     ) -> tuple[Tensor, Tensor]:
-        output = self.actor(observation)
+        """Each is the sum over an action's elements."""
         if self.is_continuous:
-            noise = (action - output) / self.log_std.exp()
-            entropy = (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(2)
+            noise = (action - self.actor(observation)) / self.log_std.exp()
+            entropy = (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(0, keepdim=True)
             return gaussian_log_prob(noise, self.log_std), entropy
-        log_probs = allowed(output, mask).log_softmax(dim=2)
-        return of_action(log_probs, action), -(log_probs.exp() * log_probs).sum(2)
+        log_probs = self.logits(observation, mask).log_softmax(dim=-1)
+        log_prob = of_action(log_probs, action).view(len(action), -1).sum(1)
+        return log_prob, -(log_probs.exp() * log_probs).flatten(1).sum(1)
 
 
 def clipped_surrogate(agent: "PPO", batch: Minibatch) -> dict[str, Tensor]:
-    """The truncation rule has already shaped `batch.advantage` and `batch.target`."""
+    """loss = -min(r A, clip(r) A) + c_v (V - target)^2 - c_e entropy, each [batch].
+
+    r is the ratio of the action's probability now to that when it was taken. The truncation rule
+    has already shaped `batch.advantage` and `batch.target`.
+    """
     network, ppo = agent.network, agent.settings
     log_prob, entropy = network.log_prob_and_entropy(batch.observation, batch.mask, batch.action)
     log_ratio = log_prob - batch.log_prob
     ratio, advantage = log_ratio.exp(), standardized(batch.advantage, batch.weight)
-    gain = torch.minimum(ratio * advantage, ratio.clamp(1 - ppo.clip, 1 + ppo.clip) * advantage)
+    clipped = ratio.clamp(1 - ppo.clip, 1 + ppo.clip)
+    surrogate = torch.minimum(ratio * advantage, clipped * advantage)
     value = network.value(batch.observation)
     value_loss = agent.setup.loss(value, batch.target)
     return {
-        "loss": ppo.value_weight * value_loss - gain - ppo.entropy * entropy,
+        "loss": ppo.value_weight * value_loss - surrogate - ppo.entropy * entropy,
         "q_mean": value,
         "value_loss": value_loss,
         "entropy": entropy,
@@ -80,48 +85,32 @@ def clipped_surrogate(agent: "PPO", batch: Minibatch) -> dict[str, Tensor]:
 
 class PPO(Agent):
     network: ActorCritic
+    section = "ppo", Settings
     action_spaces = ("discrete", "box")
-    values_exploration = True
+    factors_actions = values_exploration = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if setup.config.ppo is None:
-            raise TrunclabError("this agent needs PPO's settings; add algo=ppo")
-        self.settings = setup.config.ppo
         self.network = ActorCritic(setup, self.settings.initial_std)
-        self.policy, self.values = Forward(setup, self._policy), Forward(setup, self.network.value)
-        self.experience = Experience(setup)
-        self.log_probs = Forward(setup, self._log_probs)
-        objective = self.objective(clipped_surrogate)
-        self.update = Update(setup, self.network, self.experience.batch, objective, adam_eps=1e-5)
+        self.rollouts = RolloutBuffer(setup, self.log_prob, self.value)
+        self.update = Update(setup, self.network, self.objective(clipped_surrogate), adam_eps=1e-5)
 
-    def act(self, seen: Seen, draws: Draws | None) -> Array:
+    def act(self, observation: Tensor, mask: Tensor | None, explore: bool) -> Tensor:
         if self.network.is_continuous:
-            mean, std = self.policy(seen)
-            return mean if draws is None else mean + std * draws.normal(*mean.shape[1:])
-        (logits,) = self.policy(seen)
-        return greedy(logits, seen) if draws is None else sampled(logits, seen, draws)
+            mean = self.network.actor(observation)
+            return mean + self.network.log_std.exp() * torch.randn_like(mean) if explore else mean
+        logits = self.network.logits(observation, mask)
+        if explore:  # the Gumbel-max trick samples from the softmax
+            logits = logits - (-torch.rand_like(logits).log()).log()
+        return logits.argmax(dim=-1)
 
-    def value(self, seen: Seen) -> Array:
-        return self.values(seen)
+    def value(self, observation: Tensor, mask: Tensor | None) -> Tensor:
+        return self.network.value(observation)
 
-    def observe(self, rollout: Rollout) -> None:
-        self.experience.add(rollout)
+    def log_prob(self, observation: Tensor, mask: Tensor | None, action: Tensor) -> Tensor:
+        return self.network.log_prob_and_entropy(observation, mask, action)[0]
 
-    def learn(self, active: Lanes) -> Metrics:
-        experience = self.experience
-        with evaluating(self.network):
-            log_probs = self.log_probs(experience.seen)
-            values, later = self.values(experience.seen), self.values(experience.successors)
-        experience.score(log_probs, values, later, self.settings.gae_lambda)
-        for has_steps in experience.minibatches(self.settings.epochs):
-            self.update(active & has_steps)
-        return {}
-
-    def _policy(self, observation: Tensor) -> tuple[Tensor, ...]:
-        output = self.network.actor(observation)
-        return (output, self.network.log_std.exp()) if self.network.is_continuous else (output,)
-
-    def _log_probs(self, observation: Tensor) -> Tensor:
-        """Of the round's actions. The policy has not changed since it took them."""
-        return self.network.log_prob_and_entropy(observation, *self.experience.choices())[0]
+    def learn(self) -> None:
+        self.rollouts.compute_advantages(self.settings.gae_lambda)
+        for batch in self.rollouts.minibatches(self.settings.epochs):
+            self.update(batch)

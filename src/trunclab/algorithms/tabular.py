@@ -1,98 +1,88 @@
-"""Q-learning in a table, from replay: the smallest agent, and a model for your own."""
+"""Q-learning in a table, from replay."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
+from trunclab.algorithms.agent import Agent, Metrics
+from trunclab.data import Batch, ReplayBuffer
 from trunclab.errors import TrunclabError
-from trunclab.parts import (
-    Agent,
-    Array,
-    Batch,
-    Draws,
-    Forward,
-    Lanes,
-    Metrics,
-    Replay,
-    Rollout,
-    Seen,
-    Setup,
-    Update,
-    allowed,
-    epsilon_greedy,
-    greedy,
-    linear_schedule,
-    of_action,
-)  # fmt: skip
+from trunclab.nn import Setup, Update, allowed, of_action
 
 MOST_ENTRIES = 10**7
 
 
-class Table(nn.Module):
+class QTable(nn.Module):
     """A row of Q-values, from zero, for each state; with a clock, for each state and step."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         parts, self.clock_limit = setup.spaces.parts, setup.features.clock_limit or 0
-        self.sizes = [
-            int(high - low) + 1 for p in parts for low, high in zip(p.low, p.high, strict=True)
-        ] if all(part.kind == "category" for part in parts) else []  # fmt: skip
+        bounds = (pair for part in parts for pair in zip(part.low, part.high, strict=True))
+        self.sizes = (
+            [int(high - low) + 1 for low, high in bounds]
+            if all(part.kind == "category" for part in parts)
+            else []
+        )
         states = math.prod(self.sizes) * max(self.clock_limit, 1)
         if not self.sizes or states * setup.spaces.actions > MOST_ENTRIES:
             raise TrunclabError(
                 f"a table needs Discrete observations and at most 10^7 entries, which "
                 f"{setup.config.env.name} does not allow; use algo=dqn or algo=ppo"
             )
-        self.q = setup.seeds.parameter(states, setup.spaces.actions)
+        self.q = nn.Parameter(torch.zeros(states, setup.spaces.actions))
 
     def forward(self, observation: Tensor) -> Tensor:
-        *one_hots, clock = observation.split([*self.sizes, bool(self.clock_limit)], dim=2)
-        state = one_hots[0].argmax(2, keepdim=True)
+        *one_hots, clock = observation.split([*self.sizes, bool(self.clock_limit)], dim=1)
+        state = one_hots[0].argmax(1, keepdim=True)
         for one_hot in one_hots[1:]:
-            state = state * one_hot.shape[2] + one_hot.argmax(2, keepdim=True)
+            state = state * one_hot.shape[1] + one_hot.argmax(1, keepdim=True)
         if limit := self.clock_limit:
             state = state * limit + ((1 - clock) * (limit / 2)).round().long()
-        return self.q.gather(1, state.expand(-1, -1, self.q.shape[2]))
+        return self.q.gather(0, state.expand(-1, self.q.shape[1]))
 
 
 def q_learning(agent: "Tabular", batch: Batch) -> dict[str, Tensor]:
+    """target = reward + discount * max_a Q(s', a), each [batch]."""
     with torch.no_grad():
-        best = allowed(agent.network(batch.next_observation), batch.next_mask).amax(dim=2)
-        target = batch.reward + batch.discount * best
+        next_value = agent.value(batch.next_observation, batch.next_mask)
+        target = batch.reward + batch.discount * next_value
     q = of_action(agent.network(batch.observation), batch.action)
     # So scaled, SGD moves each sampled entry by train.lr times its error.
-    loss = agent.setup.loss(q, target) * (q.shape[1] / 2)
+    loss = agent.setup.loss(q, target) * (len(q) / 2)
     return {"loss": loss, "q_mean": q, "td_error": target - q}
 
 
 class Tabular(Agent):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.network = Table(setup)
-        self.q_values = Forward(setup, self.network)
-        self.replay = Replay(setup)
-        self.update = Update(setup, self.network, self.replay.batch, self.objective(q_learning))
+        self.network = QTable(setup)
+        self.replay = ReplayBuffer(setup)
+        self.update = Update(setup, self.network, self.objective(q_learning))
 
     @property
     def epsilon(self) -> float:
-        schedule = self.config.train.epsilon
-        return linear_schedule(schedule.start, schedule.end, self.setup.round, schedule.rounds)
+        epsilon = self.config.train.epsilon
+        return self.setup.schedule(epsilon.start, epsilon.end, epsilon.rounds)
 
-    def act(self, seen: Seen, draws: Draws | None) -> Array:
-        if draws is None:
-            return greedy(self.q_values(seen), seen)
-        return epsilon_greedy(self.q_values(seen), seen, self.epsilon, draws, random_ties=True)
+    def q_values(self, observation: Tensor) -> Tensor:
+        return self.network(observation)
 
-    def value(self, seen: Seen) -> Array:
-        return seen.allowed(self.q_values(seen)).max(axis=2)
+    def act(self, observation: Tensor, mask: Tensor | None, explore: bool) -> Tensor:
+        q = allowed(self.q_values(observation), mask)
+        if not explore:
+            return q.argmax(dim=1)
+        # A table starts with ties everywhere, so they are broken at random.
+        is_candidate = (q == q.amax(dim=1, keepdim=True)) | (
+            torch.rand_like(q[:, :1]) < self.epsilon
+        )
+        return allowed(torch.rand_like(q) * is_candidate, mask).argmax(dim=1)
 
-    def observe(self, rollout: Rollout) -> None:
-        self.replay.add(rollout)
+    def value(self, observation: Tensor, mask: Tensor | None) -> Tensor:
+        return allowed(self.q_values(observation), mask).amax(dim=1)
 
-    def learn(self, active: Lanes) -> Metrics:
-        learning = active & self.replay.is_warm()
-        for _ in range(self.config.train.updates if learning.any() else 0):
-            self.replay.sample(learning)
-            self.replay.reprioritize(learning, self.update(learning))
+    def learn(self) -> Metrics:
+        for batch in self.replay.batches(self.config.train.updates):
+            self.replay.update_priorities(self.update(batch))
         return {"epsilon": self.epsilon}

@@ -13,7 +13,7 @@ from trunclab.analysis.cells import MODE, PILOT, RANDOM, Cell
 from trunclab.analysis.groups import Group, grouped, in_order, mark_swept, resolve
 from trunclab.analysis.metrics import METRICS, curve_edges, distance_from_median
 from trunclab.analysis.statistics import Array, Difference
-from trunclab.config import Claim
+from trunclab.config.schema import Claim
 from trunclab.truncation import MODES
 
 CLAIMS = get_args(Claim)  # those that a study has to settle, unless it names fewer

@@ -13,7 +13,7 @@ from trunclab.truncation import MODES
 
 ALGORITHMS = {
     **{"dqn": "DQN", "ddqn": "Double DQN", "dueling": "Dueling DQN", "d3qn": "D3QN"},
-    **{"tabular": "Tabular Q", "ppo": "PPO", "sac": "SAC"},
+    **{"tabular": "Tabular Q", "ppo": "PPO", "sac": "SAC", "td3": "TD3"},
 }
 ALIASES = {"truncation": MODE, "algo.name": "algo", "algo.agent": "algo"}
 KNOWN = [*MODES, *ALGORITHMS]

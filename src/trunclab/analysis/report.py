@@ -22,7 +22,7 @@ from trunclab.analysis.groups import ALGORITHMS, Group, Names, sheets, titles
 from trunclab.analysis.statistics import mean_and_band
 from trunclab.analysis.sweep_figures import sweep_figures
 from trunclab.analysis.value_figures import value_figures
-from trunclab.config import Config
+from trunclab.config.schema import Config
 from trunclab.errors import TrunclabError
 from trunclab.results.events import EventFile
 from trunclab.results.files import read_study

@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from trunclab.audit.clock import reward_follows_clock
 from trunclab.audit.play import Episode, as_numbers, explore, is_small, replay
-from trunclab.config import Env
+from trunclab.config.schema import Env
 from trunclab.envs.describe import describe_spaces
 from trunclab.envs.make import opened
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.trial import Action, own_limit, set_limit
 from trunclab.envs.wrappers import limit_wrappers
 from trunclab.errors import explain
-from trunclab.spaces import Spaces
 
 LONGEST_EPISODE = 20_000
 STEPS_PER_SECOND = 25_000  # the budget, so that a fast environment's audit repeats exactly

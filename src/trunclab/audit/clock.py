@@ -10,8 +10,8 @@ from scipy.sparse.linalg import lsqr
 from scipy.spatial import KDTree
 
 from trunclab.audit.play import Episode, as_numbers, is_small
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.trial import Action
-from trunclab.spaces import Spaces
 
 Array = NDArray[Any]
 MOST_STEPS = 20_000

@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.trial import Action, Chooser, at_random, moments
-from trunclab.spaces import Spaces
 
 
 @dataclass

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from trunclab.audit.checks import Audit, Finding, audit
+from trunclab.config.presets import make_config
 from trunclab.errors import TrunclabError
-from trunclab.presets import make_config
 
 MOST_SECONDS = 600
 ADVICE = """\

@@ -17,8 +17,15 @@ from typing import TYPE_CHECKING, Any
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
 
-from trunclab.composition import Composed, Composer, checked, overruled, parsed, readable_errors
-from trunclab.config import Config
+from trunclab.config.composition import (
+    Composed,
+    Composer,
+    checked,
+    overruled,
+    parsed,
+    readable_errors,
+)
+from trunclab.config.schema import Config
 from trunclab.errors import TrunclabError
 
 # The study's modules are imported late, so that a mistake in the settings is answered at once.

@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from trunclab.cli import sweep
 from trunclab.cli.common import command
-from trunclab.composition import (
+from trunclab.config.composition import (
     SETTINGS_ERRORS,
     Composer,
     normalized,
@@ -23,9 +23,9 @@ from trunclab.composition import (
     split_arguments,
     summary,
 )
+from trunclab.config.presets import CONF
+from trunclab.config.sources import read_from
 from trunclab.errors import TrunclabError
-from trunclab.presets import CONF
-from trunclab.sources import read_from
 
 if TYPE_CHECKING:
     from trunclab.study.study import Study

@@ -24,7 +24,7 @@ def main() -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     with command():
-        from trunclab.recording import record
+        from trunclab.training.recording import record
 
         output = arguments.output or arguments.run_dir / "policy.gif"
         returns = record(

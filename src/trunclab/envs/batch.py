@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trunclab.config import Env
-from trunclab.spaces import Spaces
+from trunclab.config.schema import Env
+from trunclab.envs.spaces import Spaces
 
 # One step of one environment.
 STEP = np.dtype(
@@ -16,7 +16,7 @@ STEP = np.dtype(
         ("reward", "f8"),  # the environment's own
         ("shaped", "f8"),  # the reward function's
         ("value", "f4"),  # the agent's estimate before the step
-        ("lane", "i4"),  # the seed's place in the stack
+        ("seed", "i4"),  # the seed's place in the stack
         ("copy", "i4"),  # which of the seed's environments
         ("t", "i4"),
         ("terminated", "?"),
@@ -31,32 +31,32 @@ State = dict[str, NDArray[Any]]
 class EnvBatch(ABC):
     """Nothing resets by itself, so `next_observation` is always the true successor."""
 
-    def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
+    def __init__(self, settings: Env, spaces: Spaces, indices: int) -> None:
         self.name = settings.name
-        self.observation = np.zeros((lanes, spaces.row_width), spaces.dtype)
+        self.observation = np.zeros((indices, spaces.row_width), spaces.dtype)
         self.next_observation = np.zeros_like(self.observation)
-        self.actions = np.zeros((lanes, spaces.action_size), np.float32)  # in the agent's units
-        self.steps = np.zeros(lanes, STEP)
-        self.steps["lane"] = np.arange(lanes)
-        self.playing = np.zeros(lanes, bool)
-        # Of the episode that a lane's last reset ended: its score, success and `env.log_info`.
-        self.endings = np.full((lanes, 2 + len({"success", *settings.log_info})), np.nan)
-        self.faults: dict[int, str] = {}  # why a lane stopped for good
+        self.actions = np.zeros((indices, spaces.action_size), np.float32)  # in the agent's units
+        self.steps = np.zeros(indices, STEP)
+        self.steps["seed"] = np.arange(indices)
+        self.playing = np.zeros(indices, bool)
+        # Of the episode that the last reset ended: its score, success and `env.log_info`.
+        self.endings = np.full((indices, 2 + len({"success", *settings.log_info})), np.nan)
+        self.faults: dict[int, str] = {}  # why an environment stopped for good
         self.heartbeat: Callable[[], object] = lambda: None  # called all through a long restore
 
     @abstractmethod
-    def reset(self, lane: int, seed: int) -> None:
-        """Start an episode and fill the lane's `observation`."""
+    def reset(self, index: int, seed: int) -> None:
+        """Start an episode and fill its `observation`."""
 
     @abstractmethod
     def step(self) -> None:
-        """Take `actions` in each playing lane; fill reward, flags and next observation."""
+        """Take `actions` in each playing environment; fill reward, flags and next observation."""
 
     @abstractmethod
-    def state(self, lane: int) -> State: ...
+    def state(self, index: int) -> State: ...
 
     @abstractmethod
-    def restore(self, lane: int, state: State) -> bool:
+    def restore(self, index: int, state: State) -> bool:
         """Return to `state`, and say whether it is exactly as it was."""
 
     def mirror(self, training: "EnvBatch", takes_over: bool) -> None:  # noqa: B027
@@ -65,13 +65,13 @@ class EnvBatch(ABC):
     def begin(self, limit: int | None) -> None:  # noqa: B027
         """From the next resets on, let episodes run to `limit`, or else to the settings' own."""
 
-    def statistics(self, lane: int) -> State:
+    def statistics(self, index: int) -> State:
         """What its wrappers have learned of the observations, which a stored policy needs."""
         return {}
 
     def close(self) -> None:  # noqa: B027
         """Let go of any environments."""
 
-    def fail(self, lane: int, why: str) -> None:
-        self.faults.setdefault(lane, why)
-        self.playing[lane] = False
+    def fail(self, index: int, why: str) -> None:
+        self.faults.setdefault(index, why)
+        self.playing[index] = False

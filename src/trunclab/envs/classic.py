@@ -11,22 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunclab.compiled import njit
-from trunclab.config import Env
+from trunclab.config.plugins import patched_methods
+from trunclab.config.schema import Env
 from trunclab.envs.batch import EnvBatch, State
 from trunclab.envs.gym_batch import GymBatch
 from trunclab.envs.make import opened
 from trunclab.envs.pcg import draw, seed_generator
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.tabular import TabularBatch
 from trunclab.envs.trial import at_random, moments
-from trunclab.plugins import patched_methods
-from trunclab.spaces import Spaces
 
 Array = NDArray[Any]
 COMPARED_STEPS = 60
 
 
 def make_batch(settings: Env, spaces: Spaces, seeds: Sequence[int]) -> EnvBatch:
-    """A lane for each of `seeds`: compiled if the task is asked for unchanged.
+    """An environment for each of `seeds`: compiled if the task is asked for unchanged.
 
     The caller counts steps, and ends episodes at any limit that trunclab imposes.
     """
@@ -68,24 +68,24 @@ class Classic(NamedTuple):
 
 
 class ClassicBatch(EnvBatch):
-    def __init__(self, settings: Env, spaces: Spaces, lanes: int, task: Classic) -> None:
-        super().__init__(settings, spaces, lanes)
+    def __init__(self, settings: Env, spaces: Spaces, indices: int, task: Classic) -> None:
+        super().__init__(settings, spaces, indices)
         self._task, self._bounds = task, np.array([task.low, task.high])
-        self._states = np.zeros((lanes, len(task.low)))
+        self._states = np.zeros((indices, len(task.low)))
 
-    def reset(self, lane: int, seed: int) -> None:
-        state = self._states[lane]
+    def reset(self, index: int, seed: int) -> None:
+        state = self._states[index]
         _draw_start(state, self._bounds, seed)
-        self.observation[lane] = self._task.observe_start(state)
+        self.observation[index] = self._task.observe_start(state)
 
     def step(self) -> None:
         self._task.step(self._states, self.actions, self.steps, self.playing, self.next_observation)
 
-    def state(self, lane: int) -> State:
-        return {"state": self._states[lane]}
+    def state(self, index: int) -> State:
+        return {"state": self._states[index]}
 
-    def restore(self, lane: int, state: State) -> bool:
-        self._states[lane] = state["state"]
+    def restore(self, index: int, state: State) -> bool:
+        self._states[index] = state["state"]
         return True
 
 
@@ -103,14 +103,14 @@ def _cartpole(
 ) -> None:
     pole_mass, total_mass, half_length, dt = 0.1, 1.1, 0.5, 0.02
     moment = pole_mass * half_length
-    for lane in range(len(states)):
-        if not playing[lane]:
+    for index in range(len(states)):
+        if not playing[index]:
             continue
-        state, step = states[lane], steps[lane]
+        state, step = states[index], steps[index]
         x, speed, angle, spin = state
         cos, sin = math.cos(angle), math.sin(angle)
         push = (
-            (10.0 if int(actions[lane, 0]) == 1 else -10.0) + moment * spin**2 * sin
+            (10.0 if int(actions[index, 0]) == 1 else -10.0) + moment * spin**2 * sin
         ) / total_mass
         inertia = half_length * (4.0 / 3.0 - pole_mass * cos**2 / total_mass)
         spin_rate = (9.8 * sin - cos * push) / inertia
@@ -119,7 +119,7 @@ def _cartpole(
         state[2] = angle + dt * spin
         state[3] = spin + dt * spin_rate
         for i in range(4):
-            observations[lane, i] = state[i]
+            observations[index, i] = state[i]
         step.reward, step.truncated = 1.0, False
         step.terminated = abs(state[0]) > 2.4 or abs(state[2]) > 12 * 2 * math.pi / 360
 
@@ -128,18 +128,18 @@ def _cartpole(
 def _mountain_car(
     states: Array, actions: Array, steps: Array, playing: Array, observations: Array
 ) -> None:
-    for lane in range(len(states)):
-        if not playing[lane]:
+    for index in range(len(states)):
+        if not playing[index]:
             continue
-        step = steps[lane]
-        x, speed = states[lane]
-        speed += (int(actions[lane, 0]) - 1) * 0.001 + math.cos(3 * x) * -0.0025
+        step = steps[index]
+        x, speed = states[index]
+        speed += (int(actions[index, 0]) - 1) * 0.001 + math.cos(3 * x) * -0.0025
         speed = min(max(speed, -0.07), 0.07)
         x = min(max(x + speed, -1.2), 0.6)
         if x == -1.2 and speed < 0:
             speed = 0.0
-        states[lane, 0] = observations[lane, 0] = x
-        states[lane, 1] = observations[lane, 1] = speed
+        states[index, 0] = observations[index, 0] = x
+        states[index, 1] = observations[index, 1] = speed
         step.reward, step.terminated, step.truncated = -1.0, x >= 0.5 and speed >= 0, False
 
 
@@ -166,11 +166,11 @@ def _acrobot(
     states: Array, actions: Array, steps: Array, playing: Array, observations: Array
 ) -> None:
     dt = 0.2
-    for lane in range(len(states)):
-        if not playing[lane]:
+    for index in range(len(states)):
+        if not playing[index]:
             continue
-        state, step = states[lane], steps[lane]
-        torque = int(actions[lane, 0]) - 1.0
+        state, step = states[index], steps[index]
+        torque = int(actions[index, 0]) - 1.0
         k1 = _acrobot_rates(state, torque)
         k2 = _acrobot_rates(state + dt / 2 * k1, torque)
         k3 = _acrobot_rates(state + dt / 2 * k2, torque)
@@ -180,9 +180,9 @@ def _acrobot(
             while abs(state[link]) > math.pi:
                 state[link] -= math.copysign(2 * math.pi, state[link])
             state[2 + link] = min(max(state[2 + link], -top_spin), top_spin)
-            observations[lane, 2 * link] = math.cos(state[link])
-            observations[lane, 2 * link + 1] = math.sin(state[link])
-            observations[lane, 4 + link] = state[2 + link]
+            observations[index, 2 * link] = math.cos(state[link])
+            observations[index, 2 * link + 1] = math.sin(state[link])
+            observations[index, 4 + link] = state[2 + link]
         step.terminated = -math.cos(state[0]) - math.cos(state[1] + state[0]) > 1.0
         step.reward, step.truncated = 0.0 if step.terminated else -1.0, False
 
@@ -198,19 +198,19 @@ def _pendulum(
     states: Array, actions: Array, steps: Array, playing: Array, observations: Array
 ) -> None:
     dt, single = 0.05, np.float32  # Gymnasium's terms in the torque alone are in single precision
-    for lane in range(len(states)):
-        if not playing[lane]:
+    for index in range(len(states)):
+        if not playing[index]:
             continue
-        step = steps[lane]
-        angle, spin = states[lane]
-        torque = single(min(max(2.0 * actions[lane, 0], -2.0), 2.0))
+        step = steps[index]
+        angle, spin = states[index]
+        torque = single(min(max(2.0 * actions[index, 0], -2.0), 2.0))
         from_top = (angle + math.pi) % (2 * math.pi) - math.pi
         step.reward = -(from_top**2 + 0.1 * spin**2 + single(0.001) * (torque * torque))
         step.terminated = step.truncated = False
         spin = min(max(spin + (15.0 * math.sin(angle) + single(3.0) * torque) * dt, -8.0), 8.0)
-        states[lane, 0] = angle = angle + spin * dt
-        states[lane, 1] = observations[lane, 2] = spin
-        observations[lane, 0], observations[lane, 1] = math.cos(angle), math.sin(angle)
+        states[index, 0] = angle = angle + spin * dt
+        states[index, 1] = observations[index, 2] = spin
+        observations[index, 0], observations[index, 1] = math.cos(angle), math.sin(angle)
 
 
 def _pendulum_start(state: Array) -> Any:

@@ -12,10 +12,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from trunclab.config import Config, Env
+from trunclab.config.schema import Config, Env
 from trunclab.envs.isolation import apart, seeded
 from trunclab.envs.make import opened
 from trunclab.envs.rewards import load_reward
+from trunclab.envs.spaces import MAX_ACTIONS, UNBOUNDED, Part, Spaces
 from trunclab.envs.state import is_stock
 from trunclab.envs.trial import own_limit, set_limit
 from trunclab.envs.wrappers import (
@@ -28,9 +29,7 @@ from trunclab.envs.wrappers import (
     plain_limit,
 )
 from trunclab.errors import TrunclabError
-from trunclab.spaces import UNBOUNDED, Part, Spaces
 
-MAX_ACTIONS = 65_536
 MAX_CATEGORIES = 65_536
 MASK_KEYS = ("action_mask", "action_masks")
 WIDE_BOUND = 10  # on both sides of 0; wider ones are often a stand-in for no bound
@@ -56,7 +55,12 @@ def settled(config: Config, known: dict[str, Task] | None = None) -> tuple[Confi
     known = {} if known is None else known
     for settings in (config.env, config.eval_env):
         if repr(settings) not in known:
-            known[repr(settings)] = describe(settings, config.hang_seconds)
+            try:
+                known[repr(settings)] = describe(settings, config.hang_seconds)
+            except TrunclabError as error:
+                raise TrunclabError(
+                    f"{'with eval.kwargs, ' * (settings is not config.env)}{error}"
+                ) from error
     task, evaluated = known[repr(config.env)], known[repr(config.eval_env)]
     if evaluated.spaces != task.spaces:
         raise TrunclabError("eval.kwargs changes the task's observations or actions")
@@ -266,9 +270,13 @@ def _actions(env: gym.Env, settings: Env) -> dict[str, Any]:
             f"{name} has {type(space).__name__} actions; add a wrapper to env.wrappers that offers "
             f"Discrete, MultiDiscrete or MultiBinary ones, or a Box of 1 to {MAX_ACTIONS} numbers"
         )
-    if math.prod(counts) > MAX_ACTIONS:
+    if len(counts) * max(counts) > MAX_ACTIONS:
         raise TrunclabError(f"{name} has more than the limit of {MAX_ACTIONS} actions")
-    return {"action_counts": tuple(counts), "action_starts": tuple(starts)}
+    return {
+        "action_counts": tuple(counts),
+        "action_starts": tuple(starts),
+        "is_factored": len(counts) > 1,
+    }
 
 
 def _threshold(env: Episodes, limit: int | None, own: int | None) -> float | None:

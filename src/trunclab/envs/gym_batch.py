@@ -9,14 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from trunclab.config import Env
+from trunclab.config.schema import Env
 from trunclab.envs.batch import EnvBatch, State
 from trunclab.envs.isolation import Globals, module_generators
 from trunclab.envs.make import close, make_env
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.state import Digests, attribute_digests, digest, inherit, statistics
 from trunclab.envs.wrappers import Episodes, action_mask, layers
 from trunclab.errors import TrunclabError, explain, where
-from trunclab.spaces import Spaces
 
 SHORT_REPLAYS = (1, 2, 8)  # episodes; more than one overwrites what the last left behind
 EPISODES_TO_TELL_COPIES_APART = 10
@@ -30,7 +30,7 @@ class GymBatch(EnvBatch):
     def __init__(self, settings: Env, spaces: Spaces, seeds: Sequence[int]) -> None:
         super().__init__(settings, spaces, len(seeds))
         self.settings, self.spaces, self._seeds = settings, spaces, seeds
-        self._lanes: dict[int, _Lane] = {}  # opened at their first reset
+        self._members: dict[int, _Member] = {}  # opened at their first reset
         self._training: GymBatch | None = None
         self._takes_over = False
         self._limit: int | None = None
@@ -40,7 +40,11 @@ class GymBatch(EnvBatch):
         self._logged = [success, *(key for key in settings.log_info if key != "success")]
         self._rows = list(self.next_observation)
         self._box = spaces.is_continuous
-        self._choices = [] if self._box else [*map(spaces.env_action, range(spaces.actions))]
+        self._choices = (
+            []
+            if self._box or spaces.is_factored
+            else [*map(spaces.env_action, range(spaces.actions))]
+        )
         # Memory views, because one element costs several times as much through NumPy.
         self._playing, self._actions = self.playing.data, self.actions.data
         self._row_bytes = [row.data for row in self._rows]
@@ -48,14 +52,14 @@ class GymBatch(EnvBatch):
             Any, [self.steps[field].data for field in ("reward", "terminated", "truncated")]
         )
 
-    def reset(self, lane: int, seed: int) -> None:
-        if lane not in self._lanes:
-            self._each(self._open, [lane], None)
-        if lane in self._lanes and lane not in self.faults:
-            self._each(self._reset, [lane], seed)
+    def reset(self, index: int, seed: int) -> None:
+        if index not in self._members:
+            self._each(self._open, [index], None)
+        if index in self._members and index not in self.faults:
+            self._each(self._reset, [index], seed)
 
     def step(self) -> None:
-        self._step_lanes([*compress(count(), self._playing)])
+        self._step_members([*compress(count(), self._playing)])
 
     def mirror(self, training: EnvBatch, takes_over: bool) -> None:
         if isinstance(training, GymBatch):
@@ -63,89 +67,90 @@ class GymBatch(EnvBatch):
 
     def begin(self, limit: int | None) -> None:
         self._limit = limit
-        for own in self._lanes.values():
+        for own in self._members.values():
             self._begin(own)
 
-    def state(self, lane: int) -> State:
-        own = self._lanes.get(lane)
+    def state(self, index: int) -> State:
+        own = self._members.get(index)
         state = {k: np.array(v) for k, v in vars(own.history if own else _History()).items()}
         return state | {"digest": np.frombuffer(own.digest() if own else b"", np.uint8)}
 
-    def restore(self, lane: int, state: State) -> bool:
+    def restore(self, index: int, state: State) -> bool:
         """Replay the last episode. Only if that leads to another state did earlier ones matter."""
         episodes, wanted = len(state["seeds"]), state["digest"].tobytes()
         for first in [episodes - n for n in SHORT_REPLAYS if wanted and n < episodes] + [0]:
-            if lane in self._lanes:
-                self._lanes.pop(lane).close(may_be_saved=False)
-            self.faults.pop(lane, None)
-            if self._replays(lane, state, first) and (
-                not first or self._lanes[lane].digest() == wanted
+            if index in self._members:
+                self._members.pop(index).close(may_be_saved=False)
+            self.faults.pop(index, None)
+            if self._replays(index, state, first) and (
+                not first or self._members[index].digest() == wanted
             ):
                 if episodes:
-                    self._lanes[lane].history = _History(state)
+                    self._members[index].history = _History(state)
                 return True
-        self.faults.pop(lane, None)
+        self.faults.pop(index, None)
         return False
 
-    def statistics(self, lane: int) -> State:
-        own = self._lanes.get(lane)
+    def statistics(self, index: int) -> State:
+        own = self._members.get(index)
         return statistics(own.env, own.at_first) if own else {}
 
     def close(self) -> None:
-        for own in self._lanes.values():
+        for own in self._members.values():
             own.close(may_be_saved=not self._training)
 
-    def _each(self, call: Callable[[int, Any], None], lanes: list[int], argument: Any) -> None:
-        """Keep one lane's broken environment from stopping the others."""
+    def _each(self, call: Callable[[int, Any], None], indices: list[int], argument: Any) -> None:
+        """Keep one broken environment from stopping the others."""
         self._outer.save()
         try:
-            for lane in lanes:
+            for index in indices:
                 try:
-                    call(lane, argument)
+                    call(index, argument)
                 except (Exception, SystemExit) as error:
-                    self.fail(lane, f"{self.name} failed: {explain(error)}{where(error)}")
+                    self.fail(index, f"{self.name} failed: {explain(error)}{where(error)}")
         finally:
             self._outer.load()
 
-    def _open(self, lane: int, _: None) -> None:
+    def _open(self, index: int, _: None) -> None:
         training, source = self._training, None
         if training:
-            source = training._lanes.get(lane * len(training.steps) // len(self.steps))
+            source = training._members.get(index * len(training.steps) // len(self.steps))
         if source and self._takes_over:
             env = source.hand_over()
         else:
-            env = make_env(self.settings, self._seeds[lane])
-        if any(env.unwrapped is other.env.unwrapped for other in self._lanes.values()):
+            env = make_env(self.settings, self._seeds[index])
+        if any(env.unwrapped is other.env.unwrapped for other in self._members.values()):
             raise TrunclabError("it must return a new environment at every call")
-        if not self._lanes:
+        if not self._members:
             self._shared = module_generators(map(type, layers(env)))
             self._outer = Globals(self._shared)
-        own = self._lanes[lane] = _Lane(env, self._shared)
+        own = self._members[index] = _Member(env, self._shared)
         if training and source and not self._takes_over:
             is_same_task, at_first = self.settings == training.settings, source.at_first
-            self._reset(lane, source.history.seeds[0] if source.history.seeds else 0)
+            self.reset(index, source.history.seeds[0] if source.history.seeds else 0)
             if is_same_task and attribute_digests(env) != at_first:
                 # No seed fixes what its constructor draws. That is copied if it matters in play.
                 history = {name: np.array(each) for name, each in vars(source.history).items()}
                 ended = min(len(source.history.seeds) - 1, EPISODES_TO_TELL_COPIES_APART)
-                at_first = at_first if self._replays(lane, history, 0, ended) else {}
+                at_first = at_first if self._replays(index, history, 0, ended) else {}
+                self.reset(index, 0)  # a wrapper that is given a state may go on from this one
             inherit(env, source.env, at_first, is_same_task)
         self._begin(own)
 
-    def _begin(self, own: "_Lane") -> None:
+    def _begin(self, own: "_Member") -> None:
         own.env.cut_at(self._limit or own.usual_limit)
         if own.env.meter:
             own.env.meter.void()
 
-    def _reset(self, lane: int, seed: int) -> None:
-        own, row = self._lanes[lane], self.observation[lane]
+    def _reset(self, index: int, seed: int) -> None:
+        own, row = self._members[index], self.observation[index]
         last_info = dict(own.info) if isinstance(own.info, Mapping) else {}
         logged = [_number(last_info, key) for key in self._logged]
         own.globals.seed(seed)
         observation, own.info = own.env.reset(seed=seed)
         mask = action_mask(own.env, own.info) if self.spaces.masked else None
         own.globals.save()
-        self.endings[lane] = *own.env.score(last_info, self._terminated[lane]), *logged
+        self.endings[index] = *own.env.score(last_info, self._terminated[index]), *logged
         self.spaces.encode(observation, row, mask)
         history = own.history
         if not history.seeds and not self._training:
@@ -154,44 +159,48 @@ class GymBatch(EnvBatch):
         history.starts.append(len(history.actions))
         history.checksums.append(zlib.crc32(row.data))
 
-    def _step_lanes(self, lanes: list[int]) -> None:
+    def _step_members(self, indices: list[int]) -> None:
         self._numbers: Any = self._actions.tolist()
-        self._each(self._step, lanes, self.spaces.env_action(self.actions) if self._box else None)
+        self._each(self._step, indices, self.spaces.env_action(self.actions) if self._box else None)
 
-    def _step(self, lane: int, box_actions: Any) -> None:
-        own, spaces, numbers = self._lanes[lane], self.spaces, self._numbers[lane]
+    def _step(self, index: int, box_actions: Any) -> None:
+        own, spaces, numbers = self._members[index], self.spaces, self._numbers[index]
         if self._box:
-            action = box_actions[lane, ...]
+            action = box_actions[index, ...]
+        elif spaces.is_factored:
+            action = spaces.env_action(numbers)
         elif type(action := self._choices[int(numbers[0])]) is not int:
             action = action.copy()  # an environment may change it in place
         own.globals.load()
         observation, reward, terminated, truncated, own.info = own.env.step(action)
         mask = action_mask(own.env, own.info) if spaces.masked else None
         own.globals.save()
-        self._reward[lane] = reward = float(reward.item() if type(reward) is np.ndarray else reward)
-        self._terminated[lane] = terminated = bool(terminated)
-        self._truncated[lane] = truncated = bool(truncated)
-        spaces.encode(observation, self._rows[lane], mask, terminated or truncated)
+        self._reward[index] = reward = float(
+            reward.item() if type(reward) is np.ndarray else reward
+        )
+        self._terminated[index] = terminated = bool(terminated)
+        self._truncated[index] = truncated = bool(truncated)
+        spaces.encode(observation, self._rows[index], mask, terminated or truncated)
         history = own.history
         history.actions.fromlist(numbers)
-        checksums, seen = history.checksums, zlib.crc32(self._row_bytes[lane])
+        checksums, seen = history.checksums, zlib.crc32(self._row_bytes[index])
         checksums[-1] = hash((checksums[-1], seen, reward, terminated, truncated))
 
-    def _replays(self, lane: int, state: State, first: int, end: int | None = None) -> bool:
+    def _replays(self, index: int, state: State, first: int, end: int | None = None) -> bool:
         """Whether a new environment answers as the old one did, in those episodes."""
         bounds = [*state["starts"][first:], len(state["actions"])]
-        for index, seed in enumerate(state["seeds"][first:end].tolist()):
-            self.reset(lane, seed)
-            actions, ended = state["actions"][bounds[index] : bounds[index + 1]], False
+        for episode, seed in enumerate(state["seeds"][first:end].tolist()):
+            self.reset(index, seed)
+            actions, ended = state["actions"][bounds[episode] : bounds[episode + 1]], False
             for action in actions.reshape(-1, self.spaces.action_size):
-                if ended or lane in self.faults:
+                if ended or index in self.faults:
                     return False
                 self.heartbeat()
-                self.actions[lane] = action
-                self._step_lanes([lane])
-                ended = self._terminated[lane] or self._truncated[lane]
-            checksum = state["checksums"][first + index]
-            if lane in self.faults or self._lanes[lane].history.checksums[-1] != checksum:
+                self.actions[index] = action
+                self._step_members([index])
+                ended = self._terminated[index] or self._truncated[index]
+            checksum = state["checksums"][first + episode]
+            if index in self.faults or self._members[index].history.checksums[-1] != checksum:
                 return False
         return True
 
@@ -206,13 +215,13 @@ def _number(info: Mapping[str, Any], key: str) -> float:
     return float(np.asarray(value).item())
 
 
-class _Lane:
+class _Member:
     def __init__(self, env: Episodes, shared: list[Any]) -> None:
         self.env, self.globals, self.history = env, Globals.private(shared), _History()
         self.info: Any = None
         self.usual_limit = env.limit
         self.at_first: Digests = {}  # after its first reset
-        self._last_digest: bytes | None = None  # once the environment is no longer this lane's
+        self._last_digest: bytes | None = None  # once the environment is no longer its own
 
     def digest(self) -> bytes:
         return digest(self.env) if self._last_digest is None else self._last_digest

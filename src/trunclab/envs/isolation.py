@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -129,7 +130,7 @@ def seeded(seed: int, others: Sequence[Any] = ()) -> Iterator[None]:
     entropy, reseed = _NUMPY_SEEDING.randbits, random.Random.seed
 
     def seed_from_global(self: random.Random, a: Any = None, version: int = 2) -> None:
-        reseed(self, random.getrandbits(128) if a is None else a, version)
+        reseed(self, random.getrandbits(128) if a is None and not _is_one_off() else a, version)
 
     Globals.private(others).seed(seed)
     _NUMPY_SEEDING.randbits = random.getrandbits
@@ -140,6 +141,15 @@ def seeded(seed: int, others: Sequence[Any] = ()) -> Iterator[None]:
         _NUMPY_SEEDING.randbits = entropy
         random.Random.seed = reseed  # type: ignore[method-assign]
         outer.load()
+
+
+def _is_one_off() -> bool:
+    """What a library draws on import or first use must not move the global generator."""
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(("trunclab.", "tempfile")) or frame.f_code.co_name == "<module>":
+            return not module.startswith("trunclab.")
+    return False
 
 
 def apart(work: Callable[[Callable[[], None]], Any], patience: float | None) -> Any:

@@ -17,8 +17,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
-from trunclab.arguments import keywords
-from trunclab.config import Env
+from trunclab.config.arguments import keywords
+from trunclab.config.plugins import resolve
+from trunclab.config.schema import Env
 from trunclab.envs.isolation import module_generators, seeded
 from trunclab.envs.wrappers import (
     NO_LIMIT,
@@ -31,7 +32,6 @@ from trunclab.envs.wrappers import (
 )
 from trunclab.errors import TrunclabError, explain
 from trunclab.imports import note_file, noting_imports
-from trunclab.plugins import resolve
 
 _SPACES = ("action_space", "observation_space", "_action_space", "_observation_space")
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trunclab.arguments import keywords
-from trunclab.config import Reward
+from trunclab.config.arguments import keywords
+from trunclab.config.plugins import resolve
+from trunclab.config.schema import Reward
 from trunclab.errors import TrunclabError
-from trunclab.plugins import resolve
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

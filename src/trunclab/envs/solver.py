@@ -12,13 +12,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from trunclab.config import Env
+from trunclab.config.schema import Env
 from trunclab.envs.describe import describe_spaces
 from trunclab.envs.isolation import seeded
 from trunclab.envs.make import opened
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.trial import Row, at_random, moments
 from trunclab.envs.wrappers import layers, only_watches
-from trunclab.spaces import Spaces
 
 MAX_SWEEPS = 100_000
 TRIAL_STEPS, TRIAL_EPISODE = 1_500, 100

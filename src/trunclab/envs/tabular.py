@@ -6,18 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trunclab.compiled import njit
-from trunclab.config import Env
+from trunclab.config.schema import Env
 from trunclab.envs.batch import EnvBatch, State
 from trunclab.envs.make import opened
 from trunclab.envs.pcg import draw, seed_generator
-from trunclab.spaces import Spaces
+from trunclab.envs.spaces import Spaces
 
 Array = NDArray[Any]
 
 
 class TabularBatch(EnvBatch):
-    def __init__(self, settings: Env, spaces: Spaces, lanes: int) -> None:
-        super().__init__(settings, spaces, lanes)
+    def __init__(self, settings: Env, spaces: Spaces, indices: int) -> None:
+        super().__init__(settings, spaces, indices)
         with opened(settings) as env:
             task: Any = env.unwrapped
         choices = [outcomes for state in task.P.values() for outcomes in state.values()]
@@ -26,14 +26,14 @@ class TabularBatch(EnvBatch):
         padded = [outcomes + outcomes[-1:] * (most - len(outcomes)) for outcomes in choices]
         self._outcomes = np.array(padded, float).reshape(len(task.P), task.actions, most, 4)
         self._starts = task.starts
-        self._states = np.zeros(lanes, np.int64)
-        self._generators = np.zeros((lanes, 4), np.uint64)
+        self._states = np.zeros(indices, np.int64)
+        self._generators = np.zeros((indices, 4), np.uint64)
 
-    def reset(self, lane: int, seed: int) -> None:
-        generator = self._generators[lane]
+    def reset(self, index: int, seed: int) -> None:
+        generator = self._generators[index]
         seed_generator(generator, seed)
         start = self._starts[int(draw(generator) * len(self._starts))]
-        self._states[lane] = self.observation[lane, 0] = start
+        self._states[index] = self.observation[index, 0] = start
 
     def step(self) -> None:
         _step(
@@ -41,11 +41,11 @@ class TabularBatch(EnvBatch):
             self.next_observation,
         )  # fmt: skip
 
-    def state(self, lane: int) -> State:
-        return {"state": self._states[lane], "generator": self._generators[lane]}
+    def state(self, index: int) -> State:
+        return {"state": self._states[index], "generator": self._generators[index]}
 
-    def restore(self, lane: int, state: State) -> bool:
-        self._states[lane], self._generators[lane] = state["state"], state["generator"]
+    def restore(self, index: int, state: State) -> bool:
+        self._states[index], self._generators[index] = state["state"], state["generator"]
         return True
 
 
@@ -54,13 +54,13 @@ def _step(
     outcomes: Array, generators: Array, states: Array, actions: Array, steps: Array, playing: Array,
     observations: Array,
 ) -> None:  # fmt: skip
-    for lane in range(len(states)):
-        if not playing[lane]:
+    for index in range(len(states)):
+        if not playing[index]:
             continue
-        left, step = draw(generators[lane]), steps[lane]
-        for outcome in outcomes[states[lane], int(actions[lane, 0])]:
+        left, step = draw(generators[index]), steps[index]
+        for outcome in outcomes[states[index], int(actions[index, 0])]:
             left -= outcome[0]
             if left < 0:
                 break
-        states[lane] = observations[lane, 0] = outcome[1]
+        states[index] = observations[index, 0] = outcome[1]
         step.reward, step.terminated, step.truncated = outcome[2], outcome[3] != 0, False

@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from trunclab.envs.spaces import Spaces
 from trunclab.envs.wrappers import NO_LIMIT, Episodes, action_mask, limit_wrappers, plain_limit
-from trunclab.spaces import Spaces
 
 Row = NDArray[Any]
 Action = int | tuple[float, ...]  # in the agent's units
@@ -57,14 +57,18 @@ def at_random(spaces: Spaces, episode: int) -> Chooser:
 
     def choose(row: Row) -> Action:
         nonlocal last
-        allowed = row[spaces.width :]
-        if last is None or rng.random() >= stickiness or (spaces.masked and not allowed[last]):
+        if last is None or rng.random() >= stickiness or spaces.masked:
             if spaces.is_continuous:
                 last = tuple(rng.uniform(-1, 1, spaces.actions).tolist())
-            elif spaces.masked:
-                last = int(rng.choice(np.flatnonzero(allowed)))
             else:
-                last = int(rng.random() * spaces.actions)
+                scores = rng.random(spaces.choices)
+                if last is not None and spaces.masked and rng.random() < stickiness:
+                    np.put_along_axis(scores, np.array(last)[..., None], 1, axis=-1)
+                allowed = (
+                    row[spaces.width :].reshape(scores.shape) if spaces.masked else spaces.exists
+                )
+                choice = np.where(allowed, scores, -1).argmax(axis=-1).tolist()
+                last = tuple(choice) if spaces.is_factored else choice
         return last
 
     return choose

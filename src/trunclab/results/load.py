@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from trunclab.config.presets import stored_config
 from trunclab.errors import TrunclabError
-from trunclab.presets import stored_config
 from trunclab.results.files import (
     RUN_KEYS,
     TABLES,

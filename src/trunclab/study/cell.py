@@ -13,13 +13,13 @@ from typing import Any
 
 import yaml
 
-from trunclab.config import Config
+from trunclab.config.schema import Config
 from trunclab.envs.describe import assumption, settled
+from trunclab.envs.spaces import Spaces
 from trunclab.errors import TrunclabError
 from trunclab.imports import noting_files
 from trunclab.results import files
 from trunclab.results.files import WRITTEN
-from trunclab.spaces import Spaces
 from trunclab.study.memory import BYTES_PER_WEIGHT, require_room
 from trunclab.study.provenance import (
     Fingerprints,
@@ -48,12 +48,12 @@ class Cell:
         source = fingerprints(config, task.modules)
         widths = pairwise(config.algo.hidden if not config.algo.network else ())
         require_room(BYTES_PER_WEIGHT * sum(a * b for a, b in widths), "cpu")  # before any is built
-        from trunclab.run.train import check, say_once  # late, as it imports torch
+        from trunclab.training.launch import check, say_once  # late, as it imports torch
 
-        size = check(config, task.spaces)
-        if assumed := assumption(task.spaces, config.env):
+        config, spaces, size = check(config, task.spaces)
+        if assumed := assumption(spaces, config.env):
             say_once(f"{assumed}.")
-        return cls(config, task.spaces, size, task.threshold, source)
+        return cls(config, spaces, size, task.threshold, source)
 
     @cached_property
     def name(self) -> str:

@@ -72,7 +72,7 @@ def _run(job: Job, out: Path, control: Control) -> None:
 
 
 def _train(cell: Cell, runs: Sequence[Run], control: Control) -> None:
-    from trunclab.run.train import train_runs  # late, as it imports torch
+    from trunclab.training.launch import train_runs  # late, as it imports torch
 
     try:
         for run in runs:

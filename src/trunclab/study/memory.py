@@ -9,7 +9,7 @@ import psutil
 from trunclab.errors import TrunclabError
 
 PROCESS_BYTES = 500 * 2**20  # Python, torch and Numba
-BYTES_PER_WEIGHT = 4 * 13  # with its target, gradient, moments and the copies that a tape takes
+BYTES_PER_WEIGHT = 4 * 13  # with its target, gradient, moments and the copies that a graph takes
 
 
 def seeds_that_fit(bytes_per_seed: int, device: str, workers: int) -> int:

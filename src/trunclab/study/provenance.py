@@ -19,11 +19,11 @@ import gymnasium as gym
 import psutil
 
 import trunclab
-from trunclab.config import Config
+from trunclab.config.plugins import patched_methods
+from trunclab.config.schema import Config
 from trunclab.errors import TrunclabError, explain
-from trunclab.fast import trust
 from trunclab.imports import IMPORTED_AT, OPENED_BY_MODULE, Opened
-from trunclab.plugins import patched_methods
+from trunclab.jit import sealed
 from trunclab.results.files import WRITTEN
 from trunclab.study import reach
 
@@ -31,7 +31,7 @@ Fingerprints = dict[str, str]  # by module, by "file PATH", or by name for what 
 # Changing a figure, a command's wording or the list of settings must not stop a continuation.
 NOT_TRAINING = {
     *("analysis", "audit", "cli", "probe", "results", "study"),
-    *("__init__", "composition", "config", "errors", "imports", "presets", "recording", "sources"),
+    *("__init__", "config", "errors", "imports", "parts"),
 }
 _PACKAGE = Path(trunclab.__file__).parent
 # By name: an object's fingerprint before it was first run, and after it was last run.
@@ -91,7 +91,7 @@ def fingerprints(config: Config, task_modules: Iterable[str]) -> Fingerprints:
             )
     roots = _roots(outlines) | set(task_modules) | _imported_by_task(config)
     found = {"trunclab": _of_files(_training_files())}
-    if patches := {name: reach.Outline(code) for name, code in trust.replaced().items()}:
+    if patches := {name: reach.Outline(code) for name, code in sealed.patches().items()}:
         found["trunclab"] += _digest(str({k: v.text for k, v in patches.items()}).encode())
         roots |= {module for each in patches.values() for module in each.modules}
     modules = reach.local_modules(roots)

@@ -9,9 +9,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from trunclab.config import LOGISTICS, QUESTION, Config
+from trunclab.config.presets import load_config
+from trunclab.config.schema import LOGISTICS, QUESTION, Config
 from trunclab.errors import TrunclabError
-from trunclab.presets import load_config
 from trunclab.results import files
 from trunclab.study.cell import Cell, Run, checked_cells, holds_results, versions
 from trunclab.study.control import HUNG, NotRequeued, trace_file
