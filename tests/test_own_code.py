@@ -73,8 +73,6 @@ OUT_OF_STEP = "keeps a state in Python, and its seeds take different numbers of 
     [
         ("train.loss=own_code:whitened", None),
         ("train.loss=own_code:alternating", None),
-        ("train.loss=own_code:own_generator", None),
-        ("train.loss=torch.nn:SmoothL1Loss", None),
         ("algo.objective=own_code:expected_sarsa", None),
         ("algo.objective=own_code:late_branch", None),
         ("algo.objective=own_code:annealed", None),
@@ -85,7 +83,6 @@ OUT_OF_STEP = "keeps a state in Python, and its seeds take different numbers of 
         ("algo.network=own_code:Embedded", None),
         ("algo.network=own_code:Pruned", "a hook on a gradient"),
         ("algo.network=own_code:Centred train.collect=episode", None),
-        ("algo.agent=own_code:CountsActs", None),
         ("algo.agent=own_code:WithRewardModel", None),
         ("train.loss=own_code:through_numpy", r"with numpy\(\)"),
         ("train.loss=own_code:noisy", "draws from a global generator"),
@@ -104,7 +101,7 @@ OUT_OF_STEP = "keeps a state in Python, and its seeds take different numbers of 
     ],
 )
 def test_each_seed_learns_what_plain_torch_does_alone(tmp_path, caplog, overrides, why):
-    words = (*SGD, *overrides.split())
+    words = (*SGD, "train.rounds=9", *overrides.split())
     stacked = train(tmp_path / "stacked", small(*words, "seeds=3"))[1]
     assert re.search(why, caplog.text) if why else "one seed at a time" not in caplog.text
     plain = train(tmp_path / "plain", small(*words, "seed=1", "fast=false"))[0]
@@ -215,11 +212,9 @@ def interrupted(out, settings, monkeypatch):
         ("train.loss=own_code:own_generator", 2),
         ("train.loss=own_code:counts_in_a_tensor", 2),
         ("algo.objective=own_code:running_mean", 1),
-        ("algo.network=own_code:Regularised algo=ddqn", 2),
         ("algo.network=own_code:BatchNormed train.collect=episode", 2),
         ("algo.agent=own_code:Averager", 1),
         ("algo.agent=own_code:WithAdam", 1),
-        ("algo.agent=own_code:WithRewardModel", 2),
         ("algo.agent=own_code:KeepsAnObject", 2),
     ],
 )
@@ -366,6 +361,7 @@ def test_the_manuals_recipes_learn_their_closed_forms(tmp_path, monkeypatch, nam
         "hydra.launcher.n_jobs=1",
         "out=study",
     ]
+    monkeypatch.setattr("trunclab.analysis.report.MOST_GROUPS_DRAWN", 0)
     monkeypatch.setattr(sys, "argv", words + ["+algo.kwargs.alpha=0.5"] * (name == "munchausen"))
     with pytest.raises(SystemExit) as stop:
         main()

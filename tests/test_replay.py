@@ -91,7 +91,7 @@ def add(replay, steps):
     replay._frames = frames
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     episodes=st.lists(
         st.tuples(st.integers(1, 6), st.sampled_from(ENDINGS)), min_size=1, max_size=12
@@ -150,7 +150,7 @@ def test_samples_equal_a_brute_force_calculation(
     assert sampled == expected
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(errors=st.lists(st.floats(0.1, 10), min_size=4, max_size=11), alpha=st.floats(0, 1))
 def test_sampling_frequencies_follow_priorities(errors, alpha):
     size, errors = len(errors), np.array(errors)

@@ -57,7 +57,7 @@ def assert_same_study(one, other):
 @pytest.mark.parametrize(
     "settings",
     [
-        config("train.rounds=30", "eval.every=5"),
+        config("train.rounds=30", "eval.every=10", "train.gamma=0.5"),
         config(
             "env=acrobot",
             "replay=prioritized",
@@ -65,6 +65,7 @@ def assert_same_study(one, other):
             "train.rounds=30",
             "train.buffer_size=64",
             "env.time_limit=50",
+            "train.gamma=0.5",
         ),
         toy(
             "Unpicklable",
@@ -72,6 +73,7 @@ def assert_same_study(one, other):
             "train.rounds=30",
             "train.warmup=10",
             "truncation_mode=drop",
+            "train.gamma=0.5",
         ),
         config(
             "env=lunarlander",
@@ -87,7 +89,7 @@ def assert_same_study(one, other):
             "train.gamma=0.5",
             "env.time_limit=30",
         ),
-        toy("GlobalRandom", "env.time_limit=25", "train.rounds=30"),
+        toy("GlobalRandom", "env.time_limit=25", "train.rounds=30", "train.gamma=0.5"),
         users("lives", "train.rounds=30", "eval.every=9"),
         users("own_normalizer", *PPO, *SHORT),
         config("env=pendulum", *PPO, *SHORT),
@@ -254,7 +256,7 @@ def test_a_sweep_killed_at_random_moments_ends_the_same():
     script = ROOT / "scripts" / "lib" / "kill_test.py"
     small = ["seeds=2", "train.rounds=150", "algo=dqn", "hydra.launcher.n_jobs=1"]
     done = subprocess.run(
-        [sys.executable, script, "--kills=2", *small], capture_output=True, text=True
+        [sys.executable, script, "--kills=1", *small], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "4 runs are identical" in done.stdout

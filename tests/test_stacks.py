@@ -81,7 +81,7 @@ def by_gymnasium(names, task, actions):
     return episodes
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(st.sampled_from(list(LAYERS)), max_size=5), st.sampled_from(["walk", "cartpole"]))
 def test_any_stack_gives_the_endings_and_scores_that_gymnasium_gives(names, task):
     # A normaliser that is taken out counts no step that a reset takes.

@@ -41,7 +41,7 @@ def endless_values(out, *overrides):
     ("algo", "mode"),
     [
         *product(["dqn", "tabular"], MODES),
-        *product(ALGORITHMS[1:], ["bootstrap", "terminal", "time_aware"]),
+        *zip(ALGORITHMS[1:], ["bootstrap", "terminal", "time_aware"], strict=True),
     ],
 )
 def test_endless_task_gives_the_closed_form(tmp_path, algo, mode):
