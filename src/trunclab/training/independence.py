@@ -17,17 +17,15 @@ class Independence:
         self._agent, self._stack, config = agent, agent.setup.stack, agent.config
         is_ours = agent.setup.is_sealed["learning"]
         may_draw = not (is_ours and config.reward.function.startswith("trunclab."))
-        self._is_alone, self._seeds_rounds = (
-            len(self._stack) == 1,
-            len(self._stack) == 1 and may_draw,
-        )
+        self._is_alone = len(self._stack) == 1
+        self._seeds_rounds = self._is_alone and may_draw
         self._has_state = not (is_ours or self._is_alone)
         self._generators, self._state = globals_state(), self._digest()
 
     def begin(self, round_: int) -> None:
         if self._seeds_rounds:  # so that a resumed run draws what an unbroken one does
             seed_globals(self._agent.config.seeds[0], Stream.GLOBALS, round_)
-        elif round_.bit_count() <= 1 + round_ % 2:  # in pairs, as a state may alternate
+        elif round_.bit_count() <= 1 + round_ % 2:  # 2^k and 2^k + 1, as a state may alternate
             self.check()
 
     def check(self) -> None:
