@@ -272,7 +272,7 @@ def main() -> None:
         parser.error("--repeats is at least 1, and --share is above 0 and at most 1")
 
     for task in ("cartpole", "acrobot", "minatar", "pendulum algo=ppo", "pendulum algo=sac"):
-        ours(f"env={task} seeds=1 train.rounds=7 train.warmup=5")  # Numba compiles once an install
+        ours(f"env={task} seeds=1 train.rounds=400 train.collect=16")  # Numba compiles once
     if compared := [part for part in parts if part in AGAINST_PEERS]:
         heading(
             "work",

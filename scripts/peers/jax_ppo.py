@@ -14,7 +14,9 @@ from peer import answer, seeds, settings
 TRAIN, PPO, LIMIT = settings.train, settings.ppo, 200
 STEPS, BATCHES = TRAIN.collect // TRAIN.envs, TRAIN.collect // TRAIN.batch_size
 REWARD_SCALE = 0.1
-optimizer = optax.chain(optax.clip_by_global_norm(TRAIN.grad_clip), optax.adam(TRAIN.lr, eps=1e-5))
+optimizer = optax.adam(TRAIN.lr, eps=1e-5)
+if TRAIN.grad_clip:
+    optimizer = optax.chain(optax.clip_by_global_norm(TRAIN.grad_clip), optimizer)
 
 
 def new_layers(key, head_gain):

@@ -5,7 +5,7 @@ from functools import partial
 
 from peer import answer, seeds, settings, share
 
-TRAIN, PPO, HIDDEN = settings.train, settings.ppo, settings.algo.hidden
+TRAIN, PPO, HIDDEN = settings.train, getattr(settings, "ppo", None), settings.algo.hidden
 STEPS = TRAIN.rounds * TRAIN.collect
 
 
@@ -34,7 +34,8 @@ def baselines(library):
     if PPO:
         build = partial(
             __import__(library).PPO, n_steps=TRAIN.collect // TRAIN.envs, n_epochs=PPO.epochs,
-            clip_range=PPO.clip, gae_lambda=PPO.gae_lambda, max_grad_norm=TRAIN.grad_clip,
+            clip_range=PPO.clip, gae_lambda=PPO.gae_lambda,
+            max_grad_norm=TRAIN.grad_clip or float("inf"),
         )  # fmt: skip
     else:
         build = partial(
