@@ -41,7 +41,11 @@ COMPILED = [
     lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([1, 2], True),
     lambda x: x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.detach().amax(1, True),
     lambda x: x.log_softmax(2) * x.log_softmax(1),
+    lambda x: x.softmax(2) - x.softmax(1) * x.logsumexp(2, True) + x.logsumexp([1, 2], True),
     lambda x: F.leaky_relu(x, 0.2) * x.sigmoid() + F.silu(x),
+    lambda x: F.gelu(3 * x) + F.elu(x, 0.7) * F.selu(x) + F.elu(2 * x, inplace=True),
+    lambda x: x.mT.contiguous().mT.exp() * x.unsqueeze(1).transpose(1, 3).clone()[..., 0].mT,
+    lambda x: x[:, :, 1:2] * x[:, -1:, ::2].sum(2, True) + x[:, 0, None],
     lambda x: torch.cat(x.split([1, x.shape[2] - 1], 2)[::-1], 2) * x.unsqueeze(3).sum(3),
     lambda x: (x.mT @ x) * 0.5 - (x * x + 1).reciprocal().mT @ x.double().float(),
     lambda x: (
@@ -55,7 +59,7 @@ OTHERS = [
     shift_in_place,
     lambda x: x.sigmoid() * F.softplus(x) - torch.stack([x, -x], 3)[..., 1] * x.sum(dtype=float),
     lambda x: torch.tanh(x).cumsum(2).softmax(2),
-    lambda x: F.gelu(F.layer_norm(x, x.shape[2:])),
+    lambda x: F.gelu(F.layer_norm(x, x.shape[2:]), approximate="tanh"),
     lambda x: x.sort(dim=2).values[..., 1:].clone().mul_(2),
     lambda x: torch.add(x, x, alpha=3).flatten(1).index_select(0, torch.tensor([1, 1, 0])),
     lambda x: x - x.mean(0) + x.transpose(0, 1).sum(0)[:, None] * x.max(),
@@ -169,8 +173,8 @@ def test_special_numbers_come_out_as_from_torch():
     pairs = torch.stack(torch.broadcast_tensors(x.mT, x), 2)
 
     def function():
-        of_one = x.tanh(), x.relu(), x.exp(), x.log(), x.clamp(-1, 1), x**0.5
-        return *of_one, torch.minimum(x.mT, x), *pairs.max(2), x.bool()
+        of_one = x.tanh(), x.relu(), x.exp(), x.log(), x.clamp(-1, 1), x**0.5, F.elu(x)
+        return *of_one, torch.minimum(x.mT, x), *pairs.max(2), pairs.logsumexp(2), x.bool()
 
     torch.testing.assert_close(
         compiled(function), function(), rtol=1e-6, atol=1e-37, equal_nan=True
@@ -183,6 +187,18 @@ def test_tanh_is_within_three_units_of_the_last_place():
     ours = compiled(torch.tanh, x).numpy()
     assert np.abs((ours - exact) / np.spacing(exact.astype(np.float32))).max() < 3
     assert np.abs(ours).max() == 1
+
+
+def test_exp_and_gelu_are_as_close_to_exact_as_float32_allows():
+    x = torch.linspace(-87, 88.7, 1_000_000)[None]
+    exact = np.exp(x.double().numpy())
+    assert (
+        np.abs((compiled(torch.exp, x).numpy() - exact) / np.spacing(exact, dtype="f4")).max() < 1
+    )
+    x /= 10
+    torch.testing.assert_close(
+        compiled(F.gelu, x), F.gelu(x.double()).float(), rtol=3e-7, atol=4e-7
+    )
 
 
 @pytest.mark.parametrize("wrong", [-1, 4])
@@ -240,7 +256,10 @@ def test_compiled_products_equal_integer_arithmetic_in_every_shape_and_layout(si
 
 @examples(15)
 @given(
-    *[st.sampled_from([48, 64, 65, 100, 200])] * 2, st.sampled_from([128, 256]), LAYOUTS, LAYOUTS
+    *[st.sampled_from([48, 64, 65, 100, 200])] * 2,
+    st.sampled_from([64, 128, 192, 256]),
+    LAYOUTS,
+    LAYOUTS,
 )
 def test_skipping_relus_zeros_changes_no_bit(rows, inner, columns, left_layout, right_layout):
     torch.manual_seed(0)

@@ -95,7 +95,9 @@ class TorchDQN(trunclab.Agent):
     def learn(self):
         train, width = self.config.train, self.setup.observation_size
         for _ in range(train.updates if self.stored >= train.warmup else 0):
-            batch = self.memory[torch.randint(min(self.stored, len(self.memory)), (train.batch_size,))]
+            batch = self.memory[
+                torch.randint(min(self.stored, len(self.memory)), (train.batch_size,))
+            ]
             now, later, action, reward, discount = batch.split([width, width, 1, 1, 1], 1)
             with torch.no_grad():
                 target = reward + discount * self.target(later).amax(1, keepdim=True)

@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 aten = torch.ops.aten
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _RECTIFIERS = aten.relu, aten.relu_, aten.threshold_backward
+_KEEP_ZEROS = aten.mul, aten.clone  # as dropout does
 _READS_ONLY_A_SHAPE = {
     aten.zeros_like, aten.ones_like, aten.full_like, aten.empty_like, aten.new_zeros, aten.new_ones,
     aten.new_full, aten.new_empty, aten.new_empty_strided,
@@ -121,7 +122,8 @@ class _Recorder(TorchDispatchMode):
                 kernels = _kernels(op, arguments, results)
                 kept |= memories - self._made.keys() if kernels else memories
                 work += kernels or [_by_torch(op, arguments, results)]
-                if op.overloadpacket in _RECTIFIERS:
+                keeps_zeros = op.overloadpacket in _KEEP_ZEROS and memories & rectified
+                if op.overloadpacket in _RECTIFIERS or keeps_zeros:
                     rectified.add(_memory(results[0]))
                 if isinstance(product := work[-1], Product):
                     product.has_zeros = product.reads[0].storage.data_ptr() in rectified

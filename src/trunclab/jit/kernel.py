@@ -133,8 +133,24 @@ class Step(NamedTuple):
     dtype: torch.dtype
 
     def reshaped(self, shape: Sequence[int]) -> "Step":
-        operands = tuple(x.reshaped(shape) if isinstance(x, View) else x for x in self.operands)
-        return self._replace(target=self.target.reshaped(shape), operands=operands)
+        return self._with_views(lambda view: view.reshaped(shape))
+
+    def in_memory_order(self) -> "Step":
+        """With its axes sorted as the target's are stored, as after a convolution they are not."""
+        strides = self.target.strides
+        axes = [axis for axis in range(1, len(strides)) if strides[axis]]
+        moved = dict(zip(axes, sorted(axes, key=lambda axis: -strides[axis]), strict=True))
+
+        def ordered(numbers: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(numbers[moved.get(axis, axis)] for axis in range(len(numbers)))
+
+        return self._with_views(
+            lambda view: replace(view, shape=ordered(view.shape), strides=ordered(view.strides))
+        )
+
+    def _with_views(self, change: Callable[[View], View]) -> "Step":
+        operands = tuple(change(x) if isinstance(x, View) else x for x in self.operands)
+        return self._replace(target=change(self.target), operands=operands)
 
 
 class Kernel:
@@ -197,7 +213,7 @@ class Kernel:
         width = 64 if is_dense and any(view.inner for view in self.reads) else LANES
         width = 1 if any(map(_is_long, self.reads)) else width
         for outer in _nested(self.code, shape[1:-1]):
-            for start, size in self.code.tiles(shape[-1], width):
+            for start, size in self.code.vectors(shape[-1], width):
                 self.run_steps((*outer, start), size, flat.__getitem__, {})
 
     def run_steps(

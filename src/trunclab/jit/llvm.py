@@ -90,6 +90,14 @@ class Code:
         if rest:
             yield length - rest, rest
 
+    def vectors(self, length: int, size: int) -> Iterator[tuple[Any, int]]:
+        """Tiles that LLVM can keep in registers, which it cannot with a width such as 36."""
+        for start, width in self.tiles(length, size):
+            while width:
+                piece = width if width <= LANES else 2 ** (width.bit_length() - 1)
+                yield start, piece
+                start, width = start + piece, width - piece
+
     def check(self, index: "Value", length: int) -> None:
         outside, onward = (index < 0) | (index >= length), next(self._names)
         packed = self.emit(f"bitcast {outside.typed} to i{index.width}")

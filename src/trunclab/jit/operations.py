@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trunclab.jit.formulas import COMPARISONS, FORMULAS, LOGIC, OF_INTEGERS_TOO, exp, larger
 from trunclab.jit.kernel import Cursor, Kernel, Step, View
 from trunclab.jit.llvm import TYPES, Value, join
 from trunclab.jit.product import Product
 
 Kernels = list[Kernel] | None  # None: left to torch
-LOG_2 = math.log(2)
 
 
 def kernels_for(name: str, arguments: dict[str, Any], results: Sequence[Tensor]) -> Kernels:
@@ -33,6 +33,8 @@ def kernels_for(name: str, arguments: dict[str, Any], results: Sequence[Tensor])
         return _map(out, LOGIC[logic], *given, dtype=torch.bool)
     if arguments.get("reduction") or arguments.get("rounding_mode"):
         return None
+    if "approximate" in arguments and (given.pop(), out.dtype) != ("none", torch.float32):
+        return None  # of GELU
     fits = out.is_floating_point() or (out.dtype.is_signed and name in OF_INTEGERS_TOO)
     # In place, a wider operand decides the type of the arithmetic.
     tensors = [each for each in given if isinstance(each, Tensor) and each.ndim]
@@ -48,96 +50,8 @@ def can_hold(tensor: Tensor) -> bool:
 def _map(out: Tensor, formula: Callable[..., Value], *given: Any, dtype: Any = None) -> Kernels:
     target = View.of(out)
     operands = tuple(View.of(x, target.shape) if isinstance(x, Tensor) else x for x in given)
-    return [Kernel(target.shape, Step(target, formula, operands, dtype or out.dtype))]
-
-
-def _larger(a: Value, b: Value) -> Value:
-    return b.where((b > a) | b.ne(b), a)  # NaN wins
-
-
-def _smaller(a: Value, b: Value) -> Value:
-    return b.where((b < a) | b.ne(b), a)
-
-
-def _clamp(x: Value, low: Value | None, high: Value | None) -> Value:
-    x = x if low is None else _larger(x, low)
-    return x if high is None else _smaller(x, high)
-
-
-def _tanh(x: Value) -> Value:
-    """(exp(2x) - 1) / (exp(2x) + 1), within 3 units of the last place and never beyond 1."""
-    if x.dtype != torch.float32:
-        return x.call("tanh")
-    x = x.like(10).where(x > 10, x)
-    x = x.like(-10).where(x < -10, x)
-    # exp(2x) = 2 ** n * exp(2h). Adding this leaves n in the last bits, to become an exponent.
-    magic = 1.5 * 2**23 + 127
-    rounded = x.fma(2 / LOG_2, magic)
-    power = (rounded.to(torch.int32, "bitcast") << 23).to(x.dtype, "bitcast")
-    h = (rounded - magic).fma(-LOG_2 / 2, x)
-    # Padé's approximation of order 3 is exp(2h) = top / (top - odd).
-    top, odd = h.fma(0.5, 3).fma(h, 7.5).fma(h, 7.5), h.fma(h, 15) * h
-    return (power - 1).fma(top, odd) / (power + 1).fma(top, odd * -1)
-
-
-def _sigmoid(x: Value) -> Value:
-    return x.like(1) / ((x * -1).call("exp") + 1)
-
-
-def _lerp(start: Value, end: Value, weight: Value) -> Value:
-    is_near = weight.call("fabs") < 0.5
-    return (end - start).fma(weight.where(is_near, weight - 1), start.where(is_near, end))
-
-
-def _huber(x: Value, y: Value, _: Any, delta: Value) -> Value:
-    error = (x - y).call("fabs")
-    return (error * 0.5 * error).where(error < delta, delta * (error - delta * 0.5))
-
-
-FORMULAS: dict[str, Callable[..., Value]] = {
-    "add": lambda x, y, alpha: y.fma(alpha, x),
-    "sub": lambda x, y, alpha: y.fma(alpha * -1, x),
-    "rsub": lambda x, y, alpha: x.fma(alpha * -1, y),
-    "mul": operator.mul,
-    "neg": lambda x: x * -1,
-    "clamp": _clamp,
-    "clamp_min": _larger,
-    "clamp_max": _smaller,
-    "maximum": _larger,
-    "minimum": _smaller,
-    "div": lambda x, y, _=None: x / y,
-    "reciprocal": lambda x: x.like(1) / x,
-    "addcmul": lambda x, y, z, scale: (y * scale).fma(z, x),
-    "lerp": _lerp,
-    "abs": lambda x: x.call("fabs"),
-    "sgn": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
-    "sqrt": lambda x: x.call("sqrt"),
-    "rsqrt": lambda x: x.like(1) / x.call("sqrt"),
-    "exp": lambda x: x.call("exp"),
-    "log": lambda x: x.call("log"),
-    "relu": lambda x: x.like(0).where(x < 0, x),
-    "threshold_backward": lambda g, x, threshold: g.like(0).where(x <= threshold, g),
-    "leaky_relu": lambda x, slope: x.where(x > 0, x * slope),
-    "leaky_relu_backward": lambda g, x, slope, _: g.where(x > 0, g * slope),
-    "sigmoid": _sigmoid,
-    "sigmoid_backward": lambda g, y: g * y * (y * -1 + 1),
-    "silu": lambda x: x * _sigmoid(x),
-    "silu_backward": lambda g, x: g * (y := _sigmoid(x)) * (x * (y * -1 + 1) + 1),
-    "tanh": _tanh,
-    "tanh_backward": lambda g, y: g * (y * -1).fma(y, 1),
-    "mse_loss": lambda x, y, _: (x - y) * (x - y),
-    "mse_loss_backward": lambda g, x, y, _: (x - y) * 2 * g,
-    "huber_loss": _huber,
-    "huber_loss_backward": lambda g, x, y, _, delta: _clamp(x - y, delta * -1, delta) * g,
-}
-OF_INTEGERS_TOO = {"add", "sub", "rsub", "mul", "neg", "clamp", "maximum", "minimum"}
-COMPARISONS: dict[str, Callable[..., Value]] = {
-    "eq": Value.eq, "ne": Value.ne, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
-    "ge": operator.ge,
-}  # fmt: skip
-LOGIC: dict[str, Callable[..., Value]] = {
-    "and": operator.and_, "or": operator.or_, "not": lambda x: x.eq(0),
-}  # fmt: skip
+    step = Step(target, formula, operands, dtype or out.dtype).in_memory_order()
+    return [Kernel(step.target.shape, step)]
 
 
 def _copy(out: Tensor, source: Any, *_: Any) -> Kernels:
@@ -157,8 +71,8 @@ def _masked_fill(out: Tensor, x: Tensor, mask: Tensor, value: Any) -> Kernels:
 def _pow(out: Tensor, x: Any, exponent: Any) -> Kernels:
     if not out.is_floating_point():
         return None
-    if isinstance(exponent, int | float) and exponent in (1, 2):
-        return _map(out, lambda x: x * x if exponent == 2 else x, x)
+    if isinstance(exponent, int | float) and exponent in (1, 2, 3):
+        return _map(out, lambda x: math.prod([x] * (int(exponent) - 1), start=x), x)
     if isinstance(exponent, float) and abs(exponent) == 0.5:  # unlike pow at minus infinity
         return _map(out, FORMULAS["sqrt" if exponent > 0 else "rsqrt"], x)
     return _map(out, lambda x, y: x.call("pow", y), x, exponent)
@@ -167,6 +81,11 @@ def _pow(out: Tensor, x: Any, exponent: Any) -> Kernels:
 def _cat(out: Tensor, parts: Sequence[Tensor], dim: int) -> Kernels:
     slots = out.split([part.shape[dim] for part in parts], dim)
     return _in_turn(*map(_copy, slots, parts))
+
+
+def _padded(out: Tensor, part: Tensor, values: Tensor) -> Kernels:
+    """The gradient of taking that part."""
+    return _in_turn(_copy(out, 0), _copy(part, values))
 
 
 def _in_turn(*parts: Kernels) -> Kernels:
@@ -210,7 +129,7 @@ def _norm(out: Tensor, x: Tensor, order: float, dims: Any, *_: Any) -> Kernels:
 
 
 def _amax(out: Tensor, x: Tensor, dims: Any, *_: Any) -> Kernels:
-    return _reduce(out, lambda row: row.fold(-math.inf, _larger), x, dims)
+    return _reduce(out, lambda row: row.fold(-math.inf, larger), x, dims)
 
 
 def _argmax(row: Cursor) -> Value:
@@ -220,7 +139,7 @@ def _argmax(row: Cursor) -> Value:
     for x in row.walk():
         top = best.get()
         place.set(count.get().where((x > top) | (x.ne(x) & top.eq(top)), place.get()))
-        best.set(_larger(top, x))
+        best.set(larger(top, x))
         count.set(count.get() + 1)
     return place.get()
 
@@ -232,23 +151,52 @@ def _max(*given: Any) -> Kernels:
     return _in_turn(_amax(values, x, dim), _reduce(indices, _argmax, x, dim))
 
 
-def _log_softmax(out: Tensor, x: Tensor, dim: int, _: bool) -> Kernels:
-    def log_total(row: Cursor, top: Value) -> Value:
-        return _total(row, lambda x: (x - top).call("exp")).call("log")
+def _exponentials(x: Tensor, dims: Any) -> tuple[Tensor, Tensor, Kernels]:
+    """The maximum along `dims`, the sum of exp(x - maximum), and the kernels that fill them."""
 
-    top, total = (x.sum(dim, keepdim=True) for _ in range(2))  # for their shape
+    def summed(row: Cursor, top: Value) -> Value:
+        return _total(row, lambda x: exp(x - top))
+
+    top, total = (x.sum(dims, keepdim=True) for _ in range(2))  # for their shape
+    return top, total, _in_turn(_amax(top, x, dims), _reduce(total, summed, x, dims, top))
+
+
+def _softmax(out: Tensor, x: Tensor, dim: int, _: bool) -> Kernels:
+    top, total, kernels = _exponentials(x, dim)
+    return _in_turn(kernels, _map(out, lambda x, top, total: exp(x - top) / total, x, top, total))
+
+
+def _softmax_backward(out: Tensor, gradient: Tensor, y: Tensor, dim: int, _: Any) -> Kernels:
+    total = gradient.sum(dim, keepdim=True)
     return _in_turn(
-        _amax(top, x, dim),
-        _reduce(total, log_total, x, dim, top),
+        _map(out, operator.mul, gradient, y),
+        _sum(total, out, dim),
+        _map(out, lambda g, y, total: (g - total) * y, gradient, y, total),
+    )
+
+
+def _log_softmax(out: Tensor, x: Tensor, dim: int, _: bool) -> Kernels:
+    top, total, kernels = _exponentials(x, dim)
+    return _in_turn(
+        kernels,
+        _map(total, FORMULAS["log"], total),
         _map(out, lambda x, top, total: x - top - total, x, top, total),
     )
+
+
+def _logsumexp(out: Tensor, x: Tensor, dims: Any, _: bool) -> Kernels:
+    def formula(top: Value, total: Value) -> Value:
+        return (top + total.call("log")).where(top.call("fabs").ne(math.inf), top)
+
+    top, total, kernels = _exponentials(x, dims)
+    return _in_turn(kernels, _map(out.view(top.shape), formula, top, total))
 
 
 def _log_softmax_backward(out: Tensor, gradient: Tensor, y: Tensor, dim: int, _: Any) -> Kernels:
     total = gradient.sum(dim, keepdim=True)
     return _in_turn(
         _sum(total, gradient, dim),
-        _map(out, lambda g, y, total: g - y.call("exp") * total, gradient, y, total),
+        _map(out, lambda g, y, total: g - exp(y) * total, gradient, y, total),
     )
 
 
@@ -318,12 +266,17 @@ SPECIAL: dict[str, Callable[..., Kernels]] = {
     "masked_fill": _masked_fill,
     "pow": _pow,
     "cat": _cat,
+    "select_backward": lambda out, g, _, *at: _padded(out, out.select(*at), g),
+    "slice_backward": lambda out, g, _, *at: _padded(out, torch.ops.aten.slice(out, *at), g),
     "sum": _sum,
     "mean": _mean,
     "linalg_vector_norm": _norm,
     "amax": _amax,
     "argmax": lambda out, x, dim, _: _reduce(out, _argmax, x, dim),
     "max": _max,
+    "logsumexp": _logsumexp,
+    "_softmax": _softmax,
+    "_softmax_backward_data": _softmax_backward,
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,
     "gather": _gather,

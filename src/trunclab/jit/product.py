@@ -56,14 +56,15 @@ class Product(Kernel):
 
     def loop(self) -> None:
         left, right = (self._matrix(view) for view in self._factors)
+        wide = WIDE if self._columns % WIDE == 0 else min(WIDE, 64)
         if self._rows == 1 and self._first:
             tiles = self._one_row(left, right, self._matrix(self._first))
         elif self._columns < min(self._rows, 16):  # a head: its transpose has columns enough
             for j, i, x in self._tiles(right.flipped(), left.flipped(), self._columns, self._rows):
                 self.run_steps((j, i), x.width, lambda view: view.strides[:0:-1], {self._out: x})
             return
-        elif self.has_zeros and self._columns % WIDE == 0 and min(self._inner, self._rows) >= 32:
-            tiles = self._without_zeros(left, right)
+        elif self.has_zeros and self._columns % wide == 0 and min(self._inner, self._rows) >= 32:
+            tiles = self._without_zeros(left, right, wide)
         else:
             tiles = self._tiles(left, right, self._rows, self._columns)
         for i, j, x in tiles:
@@ -81,7 +82,7 @@ class Product(Kernel):
             if panel.across > 1 or (panel.down > count and rows > height):
                 panel = self._packed(panel, self._inner, count)
             for i, tall in code.tiles(rows, height):
-                for j, wide in code.tiles(count, width):
+                for j, wide in code.vectors(count, width):
                     places = [(i + n, first + j) for n in range(tall)]
                     sums = [code.variable(self._start(*place, wide)) for place in places]
                     a, b = left.at(i, 0), panel.at(0, j)
@@ -92,29 +93,31 @@ class Product(Kernel):
                     for place, total in zip(places, sums, strict=True):
                         yield *place, total.get()
 
-    def _without_zeros(self, left: _Matrix, right: _Matrix) -> Iterator[tuple[Any, Any, Value]]:
+    def _without_zeros(
+        self, left: _Matrix, right: _Matrix, wide: int
+    ) -> Iterator[tuple[Any, Any, Value]]:
         """The sums of `_tiles` in the same order, a row at a time, but for the terms that are 0."""
         code, rows = self.code, self._rows
-        so_far = _Matrix(self._reserve(rows * WIDE, torch.float32), WIDE, 1)
+        so_far = _Matrix(self._reserve(rows * wide, torch.float32), wide, 1)
         masks = self._reserve(rows * (self._inner // CHUNK + 1), torch.int64)
         for k, size in code.tiles(self._inner, CHUNK):
             _note_nonzeros(left.at(0, k), rows, size, masks + k // CHUNK * rows)
 
         def added(j: Any, k: Any, size: int, first: bool) -> Iterator[tuple[Any, Value]]:
             panel = right.at(k, j)
-            if panel.across > 1 or panel.down > WIDE:
-                panel = self._packed(panel, size, WIDE)
+            if panel.across > 1 or panel.down > wide:
+                panel = self._packed(panel, size, wide)
             for i in code.range(rows):
-                start = self._start(i, j, WIDE) if first else so_far.at(i, 0).load(WIDE)
+                start = self._start(i, j, wide) if first else so_far.at(i, 0).load(wide)
                 total, row = code.variable(start), left.at(i, k)
                 for (n,) in code.ones(code.variable((masks + k // CHUNK * rows + i).load())):
-                    total.set(panel.at(n, 0).load(WIDE).fma(row.at(0, n).load(1), total.get()))
+                    total.set(panel.at(n, 0).load(wide).fma(row.at(0, n).load(1), total.get()))
                 yield i, total.get()
 
         last = (self._inner - 1) // CHUNK * CHUNK
-        for j in code.range(self._columns, WIDE):
+        for j in code.range(self._columns, wide):
             for i in code.range(rows if last else 0):
-                so_far.at(i, 0).pointer.store(self._start(i, j, WIDE))
+                so_far.at(i, 0).pointer.store(self._start(i, j, wide))
             for k in code.range(last, CHUNK):
                 for i, total in added(j, k, CHUNK, False):
                     so_far.at(i, 0).pointer.store(total)
@@ -145,7 +148,7 @@ class Product(Kernel):
     ) -> Iterator[tuple[Any, Any, Value]]:
         """As in acting, where reading the weights is the cost. ReLU leaves half of them to skip."""
         code = self.code
-        for j, width in code.tiles(self._columns, WIDE):
+        for j, width in code.vectors(self._columns, WIDE):
             total = code.variable(bias.at(0, j).load(width))
             for k, size in code.tiles(self._inner, CHUNK):
                 left, right = x.at(0, k), weight.at(k, j)
