@@ -121,6 +121,23 @@ def with_distributions(agent, batch):
     return ((chosen - noise) ** 2 - policy.entropy() + policy.log_prob(policy.sample())).mean()
 
 
+def of_torchs_layers(inputs, outputs):
+    layers = nn.Linear(inputs, 8), nn.LayerNorm(8), nn.LeakyReLU(0.1), nn.Dropout(0.1), nn.GELU()
+    return nn.Sequential(*layers, nn.Linear(8, outputs))
+
+
+def hooked(inputs, outputs):
+    network = of_torchs_layers(inputs, outputs)
+    network[1].register_forward_hook(lambda *_: None)
+    return network
+
+
+def flattening(agent, batch):
+    """It changes a layer whose own Python is torch's."""
+    agent.network.head[2].negative_slope = -3 * (agent.setup.round // 3)
+    return q_learning(agent, batch)
+
+
 class Regularised(nn.Sequential):
     def __init__(self, inputs, outputs, width=8):
         layers = nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(), nn.Dropout(0.5)

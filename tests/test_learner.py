@@ -96,7 +96,7 @@ def test_stacked_updates_equal_plain_modules_seed_by_seed(algo, train):
                 old.copy_(new)
         agent.setup.begin(update, lambda: None)
         agent.setup.stack.activate(update >= first_update)
-        agent.update(inputs.get(may_repeat=True))
+        agent.update(inputs.get())
         agent.target.update()
         for seed in np.flatnonzero(update >= first_update):
             own = Batch(*(each if each is None else each[seed] for each in batch))
@@ -122,15 +122,15 @@ def test_each_seed_steps_as_with_torchs_optimiser_and_a_resting_one_not_at_all(n
     train = {"optimizer": name, "lr": 0.1, "lr_decay": 0, "grad_clip": None}
     agent = built(config("algo.hidden=[]", fast=fast, train=train), box_spaces(24, 2))
     stack, weight, gradients = agent.setup.stack, agent.network.head.weight, torch.zeros(2, 2, 24)
-    agent.update.objective = lambda gradient: (weight * gradient).sum()
-    inputs, weights = Inputs(stack, lambda: gradients), stack.of(weight).stacked().detach()
+    agent.update.objective = lambda batch: (weight * batch[0]).sum()
+    inputs, weights = Inputs(stack, lambda: (gradients,)), stack.of(weight).stacked().detach()
     plain = [each.clone() for each in weights]
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[name]
     optimizers = [kind([each], lr=0.1) for each in plain]
     for learning in np.array([[1, 0], [1, 1], [0, 0], [0, 1], [1, 1], [1, 0]], bool):
         gradients.normal_()[~learning] = math.nan
         stack.activate(learning)
-        agent.update(inputs.get(may_repeat=True))
+        agent.update(inputs.get())
         for seed in np.flatnonzero(learning):
             plain[seed].grad = gradients[seed]
             optimizers[seed].step()
@@ -159,7 +159,7 @@ def test_only_a_sealed_learner_updates_without_running_python(algo, is_sealed, c
     inputs = Inputs(agent.setup.stack, lambda: batch)
     agent.update.objective = objective = Mock(wraps=agent.update.objective)
     for _ in range(3):
-        agent.update(inputs.get(may_repeat=True))
+        agent.update(inputs.get())
     assert objective.call_count == calls
 
 
@@ -199,7 +199,7 @@ def test_loss_by_hand_when_seeds_batch_and_actions_are_equally_many():
         stack.of(network.head.weight).stacked().detach()[:] = torch.eye(2)
         stack.of(network.head.bias).stacked().detach()[:] = 0
     batch = Batch(q, None, action, reward, discount, 10 * q, None, torch.full((2, 2), 0.5))
-    results = agent.update(Inputs(stack, lambda: batch).get(may_repeat=True))
+    results = agent.update(Inputs(stack, lambda: batch).get())
     # The targets are [[11, 0], [2, 39]], and the chosen values [[1, 4], [6, 7]].
     assert stack.to_numpy(results["loss"]).tolist() == [[100, 16], [16, 1024]]
 

@@ -4,7 +4,11 @@ import re
 import shlex
 import signal
 import sys
+from collections import Counter
 from dataclasses import replace
+from functools import cache
+from types import FunctionType
+from unittest.mock import patch
 
 import numpy as np
 import own_code
@@ -15,7 +19,8 @@ from support import QUICK, RAW, ROOT, box_spaces, built, command, config, result
 import trunclab
 from trunclab.algorithms import dqn, stock_agents
 from trunclab.cli.train import main
-from trunclab.jit import sealed
+from trunclab.jit import sealed, tracing
+from trunclab.jit.tracing import Trace
 from trunclab.nn import Network, NoisyLinear
 from trunclab.training.launch import say_once
 from trunclab.training.trainer import Trainer
@@ -58,10 +63,52 @@ def test_skipping_our_own_python_changes_no_bit(tmp_path, monkeypatch, caplog, o
     assert "one seed at a time" not in caplog.text
 
 
-def test_an_edited_file_is_not_sealed(monkeypatch):
-    monkeypatch.setattr(sealed, "digest", lambda _: "edited")
-    monkeypatch.setattr(sealed, "_sealed_modules", sealed._sealed_modules.__wrapped__)
-    assert not sealed.is_sealed(dqn.DQN)
+def runs_of_python(tmp_path, *overrides):
+    """How often it ran for exploring and for updates, in 12 rounds of 10 steps and 3 updates."""
+    settings = small("train.collect=10", "train.updates=3", "train.warmup=1", *overrides)
+    counts, enter = Counter(), Trace.__enter__
+
+    def counted(trace):
+        counts[trace.at] += trace.at.parent is None
+        return enter(trace)
+
+    # Made in another module, the counter would itself be a user's code.
+    counter = FunctionType(counted.__code__, vars(tracing), closure=counted.__closure__)
+    with patch.object(Trace, "__enter__", counter):
+        train(tmp_path, settings)
+    return [count for count in counts.values() if count][:2]
+
+
+@pytest.mark.parametrize(
+    ("override", "acts", "updates"),
+    [
+        ("seeds=2", 1, 1),
+        ("algo.network=own_code:of_torchs_layers", 3, 2),  # once more, to see whose code it is
+        ("algo.network=own_code:Annealing", 120, 36),
+        ("algo.network=own_code:hooked", 120, 36),
+        ("algo.objective=own_code:expected_sarsa", 13, 36),
+        ("algo.agent=own_code:WithRewardModel", 13, 12),  # that model learns once a round
+        ("algo.agent=own_code:CountsActs", 120, 36),
+    ],
+)
+def test_python_is_skipped_only_where_none_of_it_is_the_users(tmp_path, override, acts, updates):
+    assert runs_of_python(tmp_path, override, "train.epsilon.rounds=0") == [acts, updates]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "acts"),
+    [
+        ("target - q}", "q - target}", 13),
+        ("return self.network(observation)", "return 2 * self.network(observation)", 120),
+        ("    @property\n    def epsilon", "    @cached_property\n    def epsilon", 120),
+    ],
+)
+def test_an_edited_function_runs_at_every_call(tmp_path, monkeypatch, old, new, acts):
+    read = sealed._source
+    monkeypatch.setattr(sealed, "_source", lambda module: read(module).replace(old, new))
+    for name in ("_is_released", "_is_unedited"):
+        monkeypatch.setattr(sealed, name, cache(getattr(sealed, name).__wrapped__))
+    assert runs_of_python(tmp_path, "train.epsilon.rounds=0") == [acts, 36]
 
 
 SGD = ("train.optimizer=sgd", "train.lr=0.01", "train.lr_decay=0", "train.epsilon.end=0")
@@ -80,6 +127,8 @@ OUT_OF_STEP = "keeps a state in Python, and its seeds take different numbers of 
         ("algo.network=own_code:Regularised", None),
         ("algo.network=own_code:BatchNormed", None),
         ("algo.network=own_code:Convolving", None),
+        ("algo.network=own_code:of_torchs_layers", None),
+        ("algo.network=own_code:of_torchs_layers algo.objective=own_code:flattening", None),
         ("algo.network=own_code:Embedded", None),
         ("algo.network=own_code:Pruned", "a hook on a gradient"),
         ("algo.network=own_code:Centred train.collect=episode", None),
@@ -372,6 +421,6 @@ def test_the_manuals_recipes_learn_their_closed_forms(tmp_path, monkeypatch, nam
 
 def test_our_own_code_is_sealed_as_it_stands():
     """Only a release needs this, so an edit that is under way skips it."""
-    if not sealed._sealed_modules():
+    if not all(map(sealed._is_unedited, sealed._seals())):
         pytest.skip("the learner was edited since .ci/seal.py")
     assert all(map(sealed.is_sealed, stock_agents().values()))

@@ -173,7 +173,7 @@ def test_sacs_target_by_hand():
     decoy, ones = torch.full((2, 2, 1), -7.0), torch.ones(2, 2)
     discount, later = torch.tensor([[0.9, 0.0]] * 2), torch.full((2, 2, 1), 2.0)
     batch, stack = Batch(decoy, None, decoy, ones, discount, later, None, ones), agent.setup.stack
-    results = agent.update_critics(Inputs(stack, lambda: batch).get(may_repeat=True))
+    results = agent.update_critics(Inputs(stack, lambda: batch).get())
     noise = RNG([1], Stream.NOISE).normal(2)[0, 0].item()
     action = math.tanh(0.2 + 0.5 * noise)
     density = math.exp(-(noise**2) / 2) / (0.5 * math.sqrt(2 * math.pi)) / (1 - action**2)

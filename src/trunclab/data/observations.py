@@ -32,16 +32,11 @@ class Observations:
 
     def answerer(self, function: Callable[..., Any], *arguments: Any) -> Callable[[], Array]:
         """Each call gives `function(observation, mask, *extras, *arguments)` for every seed."""
-        stack, get, is_sealed = self.setup.stack, self._inputs.get, self.setup.is_sealed["acting"]
-
-        @torch.no_grad()
-        def answer(_: None) -> dict[str, Any]:
-            return {"answer": function(*get(is_sealed), *arguments)}
-
-        traced = Traced(
-            stack, answer, lambda x: x["answer"].detach().cpu(), is_sealed, Tensor.numpy
-        )
-        return lambda: traced(None)
+        get = self._inputs.get
+        return Traced(
+            self.setup.stack, lambda _: {"answer": function(*get(), *arguments)},
+            lambda x: x["answer"].detach().cpu(), Tensor.numpy, may_skip=True, has_grad=False,
+        )  # fmt: skip
 
     def _read(self) -> tuple[Tensor | None, ...]:
         features, device = self.setup.features, self.setup.config.device

@@ -93,7 +93,7 @@ class ReplayBuffer(Part):
                     rule.successor, rule.runs_on, self._is_timeout, self._ring, self._slots,
                     self._actions, self._box_actions, self._numbers, self._frame_rows,
                 )  # fmt: skip
-                yield self._inputs.get(may_repeat=setup.is_sealed["learning"])
+                yield self._inputs.get()
         finally:
             stack.active[:] = before
 

@@ -63,6 +63,7 @@ class RolloutBuffer(Part):
         runs on). A trace also stops at the round's end.
         """
         setup, steps = self.setup, self._steps
+        setup.stack.after_agents_code()
         with in_eval_mode(setup.stack.modules):
             log_probs, values, next_values = (answer() for answer in self._answerers)
         rule = treat(setup.mode, steps["terminated"], steps["truncated"])
@@ -97,7 +98,7 @@ class RolloutBuffer(Part):
                     if stack.activate(before & has_steps[:, i]):
                         self._rows[:], self._weight[:] = rows[:, i], weights[:, i]
                         self._counts += stack.active
-                        yield self._inputs.get(may_repeat=self.setup.is_sealed["learning"])
+                        yield self._inputs.get()
         finally:
             stack.active[:] = before
 

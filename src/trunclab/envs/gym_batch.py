@@ -1,13 +1,14 @@
 """A batch of any Gymnasium environment."""
 
 import math
-import zlib
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress, count
-from typing import Any, cast
+from typing import Any
+from zlib import crc32
 
 import numpy as np
+from numpy import ndarray
 
 from trunclab.config.schema import Env
 from trunclab.envs.batch import EnvBatch, State
@@ -38,7 +39,6 @@ class GymBatch(EnvBatch):
         self._outer = Globals()
         success = "success" if "success" in settings.log_info else "is_success"
         self._logged = [success, *(key for key in settings.log_info if key != "success")]
-        self._rows = list(self.next_observation)
         self._box = spaces.is_continuous
         self._choices = (
             []
@@ -47,16 +47,17 @@ class GymBatch(EnvBatch):
         )
         # Memory views, because one element costs several times as much through NumPy.
         self._playing, self._actions = self.playing.data, self.actions.data
-        self._row_bytes = [row.data for row in self._rows]
-        self._reward, self._terminated, self._truncated = cast(
-            Any, [self.steps[field].data for field in ("reward", "terminated", "truncated")]
-        )
+        self._rows = [(row, row.data) for row in self.next_observation]
+        self._outcomes: list[Any] = [
+            self.steps[field].data for field in ("reward", "terminated", "truncated")
+        ]
+        _, self._terminated, self._truncated = self._outcomes
 
     def reset(self, index: int, seed: int) -> None:
         if index not in self._members:
-            self._each(self._open, [index], None)
+            self._guarded(self._open, index)
         if index in self._members and index not in self.faults:
-            self._each(self._reset, [index], seed)
+            self._guarded(self._reset, index, seed)
 
     def step(self) -> None:
         self._step_members([*compress(count(), self._playing)])
@@ -99,19 +100,20 @@ class GymBatch(EnvBatch):
         for own in self._members.values():
             own.close(may_be_saved=not self._training)
 
-    def _each(self, call: Callable[[int, Any], None], indices: list[int], argument: Any) -> None:
-        """Keep one broken environment from stopping the others."""
+    def _guarded(self, call: Callable[..., None], index: int, *arguments: Any) -> None:
         self._outer.save()
         try:
-            for index in indices:
-                try:
-                    call(index, argument)
-                except (Exception, SystemExit) as error:
-                    self.fail(index, f"{self.name} failed: {explain(error)}{where(error)}")
+            call(index, *arguments)
+        except (Exception, SystemExit) as error:
+            self._failed(index, error)
         finally:
             self._outer.load()
 
-    def _open(self, index: int, _: None) -> None:
+    def _failed(self, index: int, error: BaseException) -> None:
+        """One broken environment does not stop the others."""
+        self.fail(index, f"{self.name} failed: {explain(error)}{where(error)}")
+
+    def _open(self, index: int) -> None:
         training, source = self._training, None
         if training:
             source = training._members.get(index * len(training.steps) // len(self.steps))
@@ -157,34 +159,47 @@ class GymBatch(EnvBatch):
             own.at_first = attribute_digests(own.env)
         history.seeds.append(seed)
         history.starts.append(len(history.actions))
-        history.checksums.append(zlib.crc32(row.data))
+        history.checksums.append(crc32(row.data))
 
     def _step_members(self, indices: list[int]) -> None:
-        self._numbers: Any = self._actions.tolist()
-        self._each(self._step, indices, self.spaces.env_action(self.actions) if self._box else None)
-
-    def _step(self, index: int, box_actions: Any) -> None:
-        own, spaces, numbers = self._members[index], self.spaces, self._numbers[index]
-        if self._box:
-            action = box_actions[index, ...]
-        elif spaces.is_factored:
-            action = spaces.env_action(numbers)
-        elif type(action := self._choices[int(numbers[0])]) is not int:
-            action = action.copy()  # an environment may change it in place
-        own.globals.load()
-        observation, reward, terminated, truncated, own.info = own.env.step(action)
-        mask = action_mask(own.env, own.info) if spaces.masked else None
-        own.globals.save()
-        self._reward[index] = reward = float(
-            reward.item() if type(reward) is np.ndarray else reward
-        )
-        self._terminated[index] = terminated = bool(terminated)
-        self._truncated[index] = truncated = bool(truncated)
-        spaces.encode(observation, self._rows[index], mask, terminated or truncated)
-        history = own.history
-        history.actions.fromlist(numbers)
-        checksums, seen = history.checksums, zlib.crc32(self._row_bytes[index])
-        checksums[-1] = hash((checksums[-1], seen, reward, terminated, truncated))
+        """This is trunclab's cost for each step of a user's task, so it makes few calls."""
+        spaces, members, is_masked = self.spaces, self._members, self.spaces.masked
+        rewards, terminations, truncations = self._outcomes
+        numbers: Any = self._actions.tolist()
+        box_actions = spaces.env_action(self.actions) if self._box else None
+        plain_shape, choices = spaces.plain_shape, self._choices
+        self._outer.save()
+        try:
+            for index in indices:
+                own, (row, row_bytes) = members[index], self._rows[index]
+                try:
+                    if box_actions is not None:
+                        action = box_actions[index, ...]
+                    elif not choices:
+                        action = spaces.env_action(numbers[index])
+                    elif type(action := choices[int(numbers[index][0])]) is not int:
+                        action = action.copy()  # an environment may change it in place
+                    own.globals.load()
+                    observation, reward, terminated, truncated, own.info = own.env.step(action)
+                    mask = action_mask(own.env, own.info) if is_masked else None
+                    own.globals.save()
+                    rewards[index] = reward = float(
+                        reward.item() if type(reward) is ndarray else reward
+                    )
+                    terminations[index] = terminated = bool(terminated)
+                    truncations[index] = truncated = bool(truncated)
+                    if type(observation) is ndarray and observation.shape == plain_shape:
+                        row[...] = observation
+                    else:
+                        spaces.encode(observation, row, mask, terminated or truncated)
+                except (Exception, SystemExit) as error:
+                    self._failed(index, error)
+                    continue
+                own.history.actions.fromlist(numbers[index])
+                sums = own.history.checksums
+                sums[-1] = hash((sums[-1], crc32(row_bytes), reward, terminated, truncated))
+        finally:
+            self._outer.load()
 
     def _replays(self, index: int, state: State, first: int, end: int | None = None) -> bool:
         """Whether a new environment answers as the old one did, in those episodes."""

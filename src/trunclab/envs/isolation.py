@@ -34,10 +34,11 @@ _PYTHON_STATE = _memory(_PYTHON)
 class Globals:
     """A state of the global generators: `np.random`, `random`, and any `others`."""
 
-    __slots__ = ("_gauss", "_numpy", "_others", "_python", "_states")
+    __slots__ = ("_accessors", "_gauss", "_numpy", "_others", "_python", "_states")
 
     def __init__(self, others: Sequence[Any] = ()) -> None:
         self._others, self._python = others, memoryview(bytearray(_PYTHON_STATE))
+        self._accessors = list(map(_accessors, others))
         self.save()
 
     @classmethod
@@ -49,16 +50,18 @@ class Globals:
 
     def load(self) -> None:
         set_bit_generator(self._numpy)
-        _PYTHON_STATE[:], _PYTHON.gauss_next = self._python, self._gauss
+        _PYTHON_STATE[:] = self._python
+        _PYTHON.gauss_next = self._gauss
         if self._others:
-            for generator, state in zip(self._others, self._states, strict=True):
-                _set_state(generator, state)
+            for (_, write), state in zip(self._accessors, self._states):  # noqa: B905
+                write(state)
 
     def save(self) -> None:
         self._numpy: Any = get_bit_generator()
-        self._python[:], self._gauss = _PYTHON_STATE, _PYTHON.gauss_next
+        self._python[:] = _PYTHON_STATE
+        self._gauss = _PYTHON.gauss_next
         if self._others:
-            self._states = list(map(_state, self._others))
+            self._states = [read() for read, _ in self._accessors]
 
     def seed(self, seed: int) -> None:
         """Load this state, and start every generator anew."""
@@ -69,17 +72,14 @@ class Globals:
             _seed(generator, int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
 
 
-def _state(generator: Any) -> Any:
+def _accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """To read its state, and to write it."""
     if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    else:
-        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
+        place = generator.bit_generator, "state"
+        return partial(getattr, *place), partial(setattr, *place)
+    if isinstance(generator, random.Random):
+        return generator.getstate, generator.setstate
+    return generator.get_state, generator.set_state
 
 
 def _seed(generator: Any, seed: int) -> None:

@@ -115,8 +115,8 @@ class Spaces:
         `mask` is laid out as the environment gives it. None allows every action, and so does an
         empty one at the end of an episode, whose state may still need a value.
         """
-        if type(observation) is np.ndarray and observation.shape == self._plain_shape:
-            row[:] = observation
+        if type(observation) is np.ndarray and observation.shape == self.plain_shape:
+            row[...] = observation
             return
         if type(observation) in (int, np.int64) and int(observation) in self._plain_categories:
             row[0] = observation
@@ -195,7 +195,7 @@ class Spaces:
         return (top + bottom) / 2, (top - bottom) / 2, low, high
 
     @cached_property
-    def _plain_shape(self) -> tuple[int, ...] | None:
+    def plain_shape(self) -> tuple[int, ...] | None:
         """The shape of an array that is a whole row as it stands, if there can be one."""
         part = self.parts[0]
         is_plain = self.dtype == "float32" and part.kind != "category" and not part.path

@@ -7,6 +7,7 @@ by the number of seeds or by a stride, so that a seed has the same bits alone an
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -72,7 +73,7 @@ def _pow(out: Tensor, x: Any, exponent: Any) -> Kernels:
     if not out.is_floating_point():
         return None
     if isinstance(exponent, int | float) and exponent in (1, 2, 3):
-        return _map(out, lambda x: math.prod([x] * (int(exponent) - 1), start=x), x)
+        return _map(out, lambda x: reduce(operator.mul, [x] * int(exponent)), x)
     if isinstance(exponent, float) and abs(exponent) == 0.5:  # unlike pow at minus infinity
         return _map(out, FORMULAS["sqrt" if exponent > 0 else "rsqrt"], x)
     return _map(out, lambda x, y: x.call("pow", y), x, exponent)

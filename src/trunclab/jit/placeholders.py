@@ -63,6 +63,10 @@ class Value:
 
 class Placeholder(Tensor):
     value: Value | None
+    # Torch's own getters would pass through the trace, at 30 times the cost.
+    shape: Any = None
+    dtype: Any = None
+    device: Any = None
 
     @classmethod
     def of(cls, value: Value) -> "Placeholder":
@@ -70,8 +74,14 @@ class Placeholder(Tensor):
             cls, value.shape, dtype=value.dtype, device=value.device,
             requires_grad=value.requires_grad,
         )  # fmt: skip
-        made.value = value
+        vars(made).update(value=value, shape=value.shape, dtype=value.dtype, device=value.device)
         return made
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else super().__len__()
+
+    def size(self, dim: Any = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
 
     @classmethod
     def __torch_function__(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.overrides import TorchFunctionMode
 
 from trunclab.jit.placeholders import GraphBreak
 from trunclab.streams import RNG
@@ -14,9 +14,13 @@ from trunclab.streams import RNG
 
 def draw(shape: tuple[int, ...], is_normal: bool, device: Any) -> Tensor:
     """Standard normal numbers, or uniform ones strictly between 0 and 1."""
-    if torch._C._is_torch_function_mode_enabled():
-        return handle_torch_function(draw, (), shape, is_normal, device)
-    return torch.zeros(shape, device=device)  # a trace asks only for the shape
+    if not torch._C._is_torch_function_mode_enabled():
+        return torch.zeros(shape, device=device)  # a trace asks only for the shape
+    mode = torch._C._pop_torch_function_stack()  # as `handle_torch_function` does, more slowly
+    try:
+        return mode.__torch_function__(draw, (), (shape, is_normal, device))
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
 
 
 class OwnStream(TorchFunctionMode):

@@ -1,12 +1,14 @@
 """Our own learner as it was released, whose Python need not run at every step and update.
 
-Its torch calls are the same each time, and tests hold it to that. After an edit or a patch it runs
-as any other code does.
+Its torch calls are the same each time, and tests hold it to that; so are those of torch's layers.
+An edited or patched function runs as any other code does, and so does whatever calls it.
 """
 
+import ast
 import hashlib
 import json
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,26 @@ PACKAGE = Path(__file__).parents[1]
 SEALS = Path(__file__).with_name("seals.json")
 LEARNER = ("trunclab.algorithms.", "trunclab.nn.", "trunclab.data.")
 _LIBRARIES = {"trunclab", "torch", "numpy", "numba", "pydantic", *sys.stdlib_module_names}
+# What an algorithm's Python passes through, besides the learner.
+_STATELESS = ("torch.", "trunclab.", "namedtuple_", "contextlib.", "functools.", "collections.abc.")
 
 
 def is_sealed(agent: type) -> bool:
-    return agent.__module__ in _sealed_modules() and not patches()
+    is_ours = agent.__module__.startswith(LEARNER)
+    return is_ours and all(map(_is_unedited, _seals())) and not patches()
+
+
+def observed(work: Callable[[], Any]) -> tuple[Any, bool]:
+    """What `work` gives, and whether all the Python that it ran was released code."""
+    if sys.getprofile():  # a profiler cannot be put back
+        return work(), False
+    ran = set()
+    sys.setprofile(lambda frame, *_: ran.add((frame.f_globals.get("__name__"), frame.f_code)))
+    try:
+        result = work()
+    finally:
+        sys.setprofile(None)
+    return result, all(_is_released(str(module), code.co_qualname) for module, code in ran)
 
 
 def patches() -> dict[str, Any]:
@@ -33,18 +51,45 @@ def patches() -> dict[str, Any]:
     return found
 
 
-def digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+def digests(module: str) -> dict[str, str]:
+    """Of its file, under "", and of each function and method in it, by name."""
+    text = _source(module)
+    found, lines, body = {"": _digest(text)}, text.split("\n"), ast.parse(text).body
+    scopes = [("", body), *((f"{x.name}.", x.body) for x in body if isinstance(x, ast.ClassDef))]
+    for prefix, nodes in scopes:
+        for node in (each for each in nodes if isinstance(each, ast.FunctionDef)):
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+            found[prefix + node.name] = _digest(str(lines[first - 1 : node.end_lineno]))
+    return found
 
 
 @cache
-def _sealed_modules() -> set[str]:
-    seals = json.loads(SEALS.read_bytes())
-    if not all(
-        (PACKAGE / name).is_file() and digest(PACKAGE / name) == seals[name] for name in seals
-    ):
-        return set()
-    return {"trunclab." + name.removesuffix(".py").replace("/", ".") for name in seals}
+def _is_released(module: str, name: str) -> bool:
+    if not module.startswith(LEARNER):
+        return f"{module}.".startswith(_STATELESS)
+    if module not in _seals() or _is_unedited(module):
+        return module in _seals()
+    name = name.partition(".<locals>")[0]
+    return digests(module).get(name) == _seals()[module].get(name, "")
+
+
+@cache
+def _is_unedited(module: str) -> bool:
+    return _digest(_source(module)) == _seals()[module][""]
+
+
+@cache
+def _seals() -> dict[str, dict[str, str]]:
+    return json.loads(SEALS.read_bytes())
+
+
+def _source(module: str) -> str:
+    file = PACKAGE.parent / f"{module.replace('.', '/')}.py"
+    return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _is_foreign(code: Any) -> bool:

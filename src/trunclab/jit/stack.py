@@ -45,7 +45,9 @@ class Stack:
         self.rng = RNG(seeds, Stream.NOISE, self.active)
         self.sources: dict[Value, Callable[[], dict[Value, Tensor]]] = {}
         self.held: dict[Value, Held] = {}
-        self.epoch: Callable[[], int] = lambda: 0  # no traced Python is skipped across two
+        self.is_sealed = False  # whether the agent's class is released code; see sealed.py
+        self.is_all_ours = False  # and whether it also has no network, objective or loss of a user
+        self.epoch = 0  # counts the times that other code has run, and may have changed a trace
         self.watched: list[tuple[Callable[[], Any], Any]] | None = None
         self.modules: Sequence[nn.Module] = ()
         self._by_handle: dict[int, Held] = {}
@@ -127,6 +129,10 @@ class Stack:
 
     def active_rows(self, axes: int = 2) -> Tensor:
         return torch.from_numpy(self.active).to(self.device).view(-1, *[1] * (axes - 1))
+
+    def after_agents_code(self) -> None:
+        """Its `learn` has run, and unless it is ours it may have changed how it acts."""
+        self.epoch += not self.is_sealed
 
     def watch(self, read: Callable[[], Any]) -> Any:
         """`read()`, on which the calls of any function that is being traced depend."""

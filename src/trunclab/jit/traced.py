@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
 from trunclab.errors import TrunclabError, explain, where
+from trunclab.jit import sealed
 from trunclab.jit.batching import batched
 from trunclab.jit.graph import Graph
 from trunclab.jit.placeholders import GraphBreak, Value
@@ -22,24 +23,26 @@ Results = dict[str, Tensor]
 
 
 class Inputs:
-    """Tensors [seeds, ...] that `read` computes from arrays which their owner changes in place."""
+    """A tuple of tensors [seeds, ...], which `read` computes from arrays that change in place."""
 
     def __init__(self, stack: Stack, read: Callable[[], Any]) -> None:
         self._stack, self._read = stack, read
         self._values: Any = None
         self._placeholders: Any = None
+        self._epoch = -1
 
-    def get(self, may_repeat: bool) -> Any:
-        """As one seed's code is given them. Only our own code never keeps them for later."""
-        if self._stack.is_eager:
-            return tree_map_only(Tensor, lambda x: x[0], self._read())
+    def get(self) -> Any:
+        """As one seed's code is given them. Only released code never keeps them for later."""
+        stack = self._stack
+        if stack.is_eager:
+            return _each(self._read(), lambda x: x[0])
         if self._values is None:
-            self._values = tree_map_only(Tensor, lambda x: Value(x[0]), self._read())
+            self._values = _each(self._read(), lambda x: Value(x[0]))
             for value in _values(self._values):
-                self._stack.sources[value] = self.stacked
-        if not may_repeat or self._placeholders is None:
-            self._placeholders = None
-            self._placeholders = tree_map_only(Value, Value.placeholder, self._values)
+                stack.sources[value] = self.stacked
+        if self._epoch != stack.epoch or not stack.is_sealed:
+            self._placeholders, self._epoch = None, stack.epoch
+            self._placeholders = _each(self._values, Value.placeholder)
         return self._placeholders
 
     def stacked(self) -> dict[Value, Tensor]:
@@ -50,52 +53,69 @@ class Inputs:
 class Traced:
     """`function` gives tensors by name. `finish` gets them stacked, and is compiled with it.
 
-    A call gives a `view` of what `finish` gives, whose memory the next call reuses. With
-    `skips_python`, the function runs again only once a value that it watches has changed.
+    A call gives a `view` of what `finish` gives, whose memory the next call reuses. If it
+    `may_skip` and runs only released code, the function runs again only after other code has, or
+    once a value that it watches has changed.
     """
 
     def __init__(
         self, stack: Stack, function: Callable[..., dict[str, Any]],
-        finish: Callable[[Results], Any], skips_python: bool,
-        view: Callable[[Any], Any] = lambda result: result,
+        finish: Callable[[Results], Any], view: Callable[[Any], Any], may_skip: bool,
+        has_grad: bool = True,
     ) -> None:  # fmt: skip
         self._stack, self._function, self._finish, self._view = stack, function, finish, view
-        self._skips_python = skips_python
+        self._may_skip, self._has_grad = may_skip, has_grad
         self._root, self._programs = Call(None, None, (), {}), 0
-        self._last: Any = None  # argument, program, and what was watched
+        self._is_released: bool | None = None if may_skip else False  # None: not yet observed
+        self._last: Any = None  # argument, epoch, what was watched, and program
 
-    def __call__(self, argument: Any) -> Any:
-        if self._last and self._last[0] is argument:
-            for read, value in self._last[2]:
+    def __call__(self, argument: Any = None) -> Any:
+        stack, last = self._stack, self._last
+        if last and last[0] is argument and last[1] == stack.epoch:
+            for read, value in last[2]:
                 if read() != value:
                     break
             else:
-                return self._last[1].run()
-        stack = self._stack
-        if stack.is_eager:
+                return last[3].run()
+        had_grad = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(self._has_grad and had_grad)
+        try:
+            if not stack.is_eager:
+                return self._program(argument).run()
             with OwnStream(stack.rng):
                 results = self._function(argument)
-            stacked = {
-                name: torch.as_tensor(x, device=stack.device)[None] for name, x in results.items()
-            }
+            stacked = {k: torch.as_tensor(x, device=stack.device)[None] for k, x in results.items()}
             return self._view(self._finish(stacked))
-        stack.watched = watched = [(stack.epoch, stack.epoch())]
+        finally:
+            torch._C._set_grad_enabled(had_grad)
+
+    def _program(self, argument: Any) -> "Program":
+        stack, programs = self._stack, self._programs
+        watched: list[Any] = []
+        stack.watched = watched
         try:
-            program = self._traced(argument)
+            if stack.is_all_ours:
+                program, self._is_released = self._traced(argument), True
+            elif self._is_released is None and programs:
+                program, self._is_released = sealed.observed(lambda: self._traced(argument))
+            else:
+                program = self._traced(argument)
         except (TrunclabError, MemoryError, TimeoutError):
             raise
         except Exception as error:  # if the code is at fault, it will fail on real tensors too
             raise GraphBreak(f"tracing it gave {explain(error)}{where(error)}") from error
         finally:
             stack.watched = None
-        if self._skips_python:
-            self._last = argument, program, watched
-        return program.run()
+        if self._programs > programs and self._may_skip and not stack.is_all_ours:
+            self._is_released = None  # other calls may have come from other code
+        stack.epoch += not self._is_released
+        self._last = self._is_released and (argument, stack.epoch, watched, program)
+        return program
 
     def _traced(self, argument: Any) -> "Program":
         with Trace(self._root) as trace:
             results = self._function(argument)
-        end = trace.note(give, (*results, *results.values()), {})
+        end = trace.note(give, (*results, *results.values()), None)
         is_new = end.program is None
         if is_new:
             self._programs += 1
@@ -129,8 +149,8 @@ class Program:
             self._loaded = numbers
             for slot, number in zip(self._slots, numbers, strict=True):
                 slot[()] = number
-        for tensor, constant in zip(self._constants.values(), constants, strict=True):
-            tensor.copy_(constant)
+        if constants:
+            torch._foreach_copy_([*self._constants.values()], constants)
 
     def compile(self, finish: Callable[[Results], Any], view: Callable[[Any], Any]) -> None:
         self._graph = Graph(lambda: finish(self._compute()))
@@ -192,6 +212,10 @@ def handed_back(stack: Stack, results: Results) -> Results:
     for value in stacked:
         value.run, stack.sources[value] = stack, lambda: stacked
     return {name: value.placeholder() for name, value in values.items()}
+
+
+def _each(inputs: Any, change: Callable[[Any], Any]) -> Any:
+    return tuple.__new__(type(inputs), [x if x is None else change(x) for x in inputs])
 
 
 def _values(tree: Any) -> list[Value]:

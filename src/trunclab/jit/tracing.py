@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -16,6 +16,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from trunclab.jit.placeholders import METADATA, GraphBreak, Placeholder, Value, name_of
 from trunclab.jit.sampling import SAMPLERS, draw
 
+
+def give(*results: Any) -> Any:
+    """The last call of every trace."""
+    return results
+
+
+_NUMBERS, _SEQUENCES = (int, float), (tuple, list)
+_SPECIAL = {*METADATA, *SAMPLERS}
 _OPERATORS = ("add", "sub", "mul", "div", "lt", "le", "gt", "ge", "eq", "ne", "clamp", "lerp")
 _METHODS = ("rsub", "rdiv", "truediv", "rtruediv", "iadd", "isub", "imul", "itruediv", "eq", "ne")
 # A Python number that one of these is given is an input, so a schedule needs no new program.
@@ -23,7 +31,7 @@ TAKE_NUMBERS = {
     *(getattr(home, name) for name in _OPERATORS for home in (torch, Tensor)),
     *(getattr(Tensor, f"{name}_") for name in _OPERATORS),
     *(getattr(Tensor, f"__{name}__") for name in _METHODS),
-    *(torch.clip, Tensor.clip, torch.where, Tensor.where, Tensor.masked_fill),
+    *(torch.clip, Tensor.clip, torch.where, Tensor.where, Tensor.masked_fill, give),
 }
 # They take no tensor, but what they make may be filled with a seed's data.
 _FACTORIES = {torch.zeros, torch.ones, torch.empty, torch.full, draw}
@@ -60,11 +68,6 @@ class Call:
         return calls[::-1]
 
 
-def give(*results: Any) -> Any:
-    """The last call of every trace."""
-    return results
-
-
 class Trace(TorchFunctionMode):
     """One run of the Python."""
 
@@ -73,64 +76,72 @@ class Trace(TorchFunctionMode):
         self.numbers: list[float] = []
         self.constants: list[Tensor] = []
 
+    def __enter__(self) -> "Trace":
+        torch._C._push_on_torch_function_stack(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        torch._C._pop_torch_function_stack()
+
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in METADATA:
-            with torch._C.DisableTorchFunction():
-                return function(*args, **kwargs or {})
-        if function in SAMPLERS:
-            with self:
-                return SAMPLERS[function](*args, **kwargs or {})
+        if function in _SPECIAL:
+            return self._special(function, args, kwargs or {})
         if Placeholder not in types and function not in _FACTORIES and not _nests_one(args, kwargs):
             return function(*args, **kwargs or {})  # nothing in it is a seed's own
-        call = self.note(function, args, kwargs or {})
-        if call.returns_first:
-            return args[0]
-        if type(call.result) is Value:
-            return self._handed_out(call.result)
-        return tree_map_only(Value, self._handed_out, call.result)
+        call = self.note(function, args, kwargs)
+        return args[0] if call.returns_first else self._handed_out(call.result)
 
     def note(self, function: Any, args: Any, kwargs: Any) -> Call:
-        first_number, takes_numbers = (
-            len(self.numbers),
-            function in TAKE_NUMBERS or function is give,
-        )
-        key: Any = function, torch.is_grad_enabled(), self._key(args, takes_numbers)
+        first_number, takes_numbers = len(self.numbers), function in TAKE_NUMBERS
+        key = [function, is_grad_enabled()]
+        self._describe(args, takes_numbers, key)
         if kwargs:
-            key += *kwargs, self._key(kwargs.values(), takes_numbers and "alpha" not in kwargs)
+            key += kwargs
+            self._describe(kwargs.values(), takes_numbers and "alpha" not in kwargs, key)
         try:
-            call = self.at.following.get(key)
+            call = self.at.following.get(whole := tuple(key))
         except TypeError:
             raise GraphBreak(f"it gives {name_of(function)} an array that is no tensor") from None
         if call is None:
-            call = self.at.following[key] = self._new_call(function, args, kwargs, first_number)
+            call = self._new_call(function, args, kwargs or {}, first_number)
+            self.at.following[whole] = call
         self.at = call
         return call
 
-    def _key(self, arguments: Any, takes_numbers: bool) -> tuple[Any, ...]:
-        key: list[Any] = []
+    def _special(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in METADATA:
+            with torch._C.DisableTorchFunction():
+                return function(*args, **kwargs)
+        with self:
+            return SAMPLERS[function](*args, **kwargs)
+
+    def _describe(self, arguments: Any, takes_numbers: bool, key: list[Any]) -> None:
         for x in arguments:
             kind = type(x)
             if kind is Placeholder:
-                if x.value is None or x.value.run not in (None, self):
+                value = x.value
+                if value is None or (value.run is not self and value.run is not None):
                     raise GraphBreak("it keeps a tensor from one call for a later one")
-                key.append(x.value)
-            elif takes_numbers and isinstance(x, int | float):
-                self.numbers.append(x)
+                key.append(value)
+            elif isinstance(x, _NUMBERS):
+                if takes_numbers:
+                    self.numbers.append(x)
+                key.append((kind, None if takes_numbers else x))
+            elif isinstance(x, _SEQUENCES):
+                key.append((kind, len(x)))
+                self._describe(x, False, key)
+            elif kind is slice:
                 key.append(kind)
-            elif isinstance(x, tuple | list):
-                key.append((kind, self._key(x, False)))
-            elif isinstance(x, Tensor):
-                if x.requires_grad:
-                    raise GraphBreak("it uses a parameter that its constructor did not make")
+                self._describe((x.start, x.stop, x.step), False, key)
+            elif x is None or not isinstance(x, Tensor):
+                key.append((kind, x))
+            elif x.requires_grad:
+                raise GraphBreak("it uses a parameter that its constructor did not make")
+            else:
                 self.constants.append(x.clone())
                 key.append((x.shape, x.dtype, x.device))
-            elif kind is slice:
-                key.append((kind, self._key((x.start, x.stop, x.step), False)))
-            else:
-                key.append((kind, x))
-        return tuple(key)
 
     def _new_call(self, function: Any, args: Any, kwargs: Any, first_number: int) -> Call:
         if function in _AUTOGRAD or not torch._C._is_fwd_grad_enabled():
@@ -154,15 +165,19 @@ class Trace(TorchFunctionMode):
             _mark_numbers(call, first_number, [*examples.values()])
         return call
 
-    def _handed_out(self, value: Value) -> Placeholder:
-        value.run = self
-        return value.placeholder()
+    def _handed_out(self, result: Any) -> Any:
+        if type(result) is not Value:
+            return result and type(result)([*map(self._handed_out, result)])
+        result.run = self
+        return result.placeholder()
 
 
 def _nests_one(args: Any, kwargs: Any) -> bool:
     """Torch does not list the types of tensors inside an index, or inside `torch.tensor`'s data."""
-    nested = (x for x in (*args, *(kwargs or {}).values()) if isinstance(x, tuple | list))
-    return any(type(each) is Placeholder for x in nested for each in x)
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(x, _SEQUENCES) and Placeholder in map(type, x):
+            return True
+    return False
 
 
 def _learn_results(call: Call, compute: Callable[[], Any], examples: dict[Value, Tensor]) -> None:

@@ -54,7 +54,7 @@ class Part(Stacked, ABC):
 class Setup(Stacked):
     """The settings, the task's spaces, the round, and the code that the settings name."""
 
-    opaque = ("config", "spaces", "mode", "stack", "features", "parts", "used", "is_sealed")
+    opaque = ("config", "spaces", "mode", "stack", "features", "parts", "used")
 
     def __init__(
         self, config: Config, spaces: Spaces, plugins: Plugins, mode: Mode, is_eager: bool = True
@@ -65,7 +65,6 @@ class Setup(Stacked):
         self.features = Features(config, spaces, clock_limit).to(config.device)
         self.parts: list[Part] = []
         self.used: set[str] = set()  # the roles and settings that the agent has asked for
-        self.is_sealed = {"acting": False, "learning": False}  # see jit/sealed.py
         self._round = 0
         self._heartbeat: Callable[[], None] = lambda: None
         loss: Any = self._bound("loss") or LOSSES.get(config.train.loss, functional.mse_loss)
@@ -123,6 +122,7 @@ class Setup(Stacked):
     def begin(self, round_: int, heartbeat: Callable[[], None]) -> None:
         """`heartbeat` is for every step and update, and may raise."""
         self._round, self._heartbeat = round_, heartbeat
+        self.stack.after_agents_code()
 
     def heartbeat(self) -> None:
         self._heartbeat()

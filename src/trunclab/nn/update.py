@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,9 +84,8 @@ class Update(Part):
         ] = {}  # each [seeds, 2]: of a result's means, and of their number
         self._step = compiled(stack, self._optimize) if stack.is_eager else self._optimize
         self._traced = Traced(
-            stack, self._results, self._learn, self.setup.is_sealed["learning"],
-            lambda results: handed_back(stack, results),
-        )  # fmt: skip
+            stack, self._results, self._learn, partial(handed_back, stack), stack.is_sealed
+        )
 
     def is_finite(self) -> NDArray[np.bool_] | None:
         """Whether each seed's losses have been, since their mean was last taken."""

@@ -80,12 +80,9 @@ def construct(config: Config, spaces: Spaces, plugins: Plugins, mode: Mode, **ho
 
 def build(config: Config, spaces: Spaces, plugins: Plugins, is_eager: bool) -> Agent:
     """Construct each seed's agent, and let the first hold the tensors of all."""
-    is_ours = config.fast and sealed.is_sealed(plugins["agent"])
-    is_sealed = {
-        "acting": is_ours and "network" not in plugins,
-        "learning": is_ours and len(plugins) == 1,
-    }
-    shared = None if is_sealed["learning"] else PythonState(plugins)
+    is_sealed = config.fast and sealed.is_sealed(plugins["agent"])
+    is_all_ours = is_sealed and len(plugins) == 1
+    shared = None if is_all_ours else PythonState(plugins)
     with _unchanged(shared if len(config.seeds) > 1 else None, plugins):
         agent = construct(config, spaces, plugins, config.mode, is_eager=is_eager)
     alone = (replace(config, seeds=(seed,), device="cpu") for seed in config.seeds[1:])
@@ -97,9 +94,7 @@ def build(config: Config, spaces: Spaces, plugins: Plugins, is_eager: bool) -> A
         raise Fallback("its constructor makes something besides tensors that differs by seed")
 
     setup = agent.setup
-    setup.is_sealed = is_sealed
-    if not is_sealed["learning"]:  # a user's objective may have changed how our agent acts
-        setup.stack.epoch = lambda: setup.round
+    setup.stack.is_sealed, setup.stack.is_all_ours = is_sealed, is_all_ours
     constants = set(map(id, shared.of_kind(Tensor))) if shared else set()
     tensors = [_without(state.of_kind(Tensor), constants) for state in states]
     setup.stack.hold(tensors, states[0].of_kind(nn.Module))

@@ -27,7 +27,7 @@ def agent_state(agent: Agent, index: int) -> dict[str, NDArray[Any]]:
     stack.rehome()
     state: dict[str, Any] = {"tensors": [each[index].clone() for each in stack.tensors()]}
     with stack.revealed(index):
-        if not agent.setup.is_sealed["learning"]:
+        if not stack.is_all_ours:
             python = PythonState(agent)
             state |= {"agent": agent.state_dict(), "variables": python.plain_values()}
             state["digest"] = python.digest.hex()

@@ -15,7 +15,7 @@ class Independence:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._stack, config = agent, agent.setup.stack, agent.config
-        is_ours = agent.setup.is_sealed["learning"]
+        is_ours = self._stack.is_all_ours
         may_draw = not (is_ours and config.reward.function.startswith("trunclab."))
         self._is_alone = len(self._stack) == 1
         self._seeds_rounds = self._is_alone and may_draw
