@@ -40,6 +40,7 @@ COMPILED = [
     lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -0.6), x, 0.1 * x).masked_fill(x <= -0.7, 3),
     lambda x: x.relu() - x.mean(2, keepdim=True) + x.sum(1, keepdim=True) * x.sum([1, 2], True),
     lambda x: x.gather(2, x.max(dim=2, keepdim=True).indices).neg() * x.detach().amax(1, True),
+    lambda x: x.gather(1, x.argmax(1, True).expand(x.shape)).scatter_add(2, (x > 0).long(), x),
     lambda x: x.log_softmax(2) * x.log_softmax(1),
     lambda x: x.softmax(2) - x.softmax(1) * x.logsumexp(2, True) + x.logsumexp([1, 2], True),
     lambda x: F.leaky_relu(x, 0.2) * x.sigmoid() + F.silu(x),
@@ -208,6 +209,7 @@ def test_exp_and_gelu_are_as_close_to_exact_as_float32_allows():
         lambda x, index: x.gather(1, index),
         lambda x, index: x.index_select(0, index.view(-1)),
         lambda x, index: x.scatter_add(1, index, x[:, :1]),
+        lambda x, index: x.scatter_add(1, index.expand(-1, 2), x[:, :2]),
     ],
 )
 def test_an_index_out_of_range_is_an_error(function, wrong):

@@ -1,7 +1,6 @@
 """Replay against a brute-force model of it."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,11 +83,11 @@ def add(replay, steps):
     arrays = ([step[key] for step in steps] for key in ("before", "after", "action", "restart"))
     names = ("seed", "t", "shaped", "terminated", "truncated")
     fields = {name: [step[name] for step in steps] for name in names}
-    frames = replay._frames
+    frames = replay._host_frames
     if len(steps) % 2:  # the way of a GPU
-        replay._frames = SimpleNamespace(is_cpu=False)
+        replay._host_frames = None
     replay.add(rollout(replay.setup.mode, *arrays, **fields))
-    replay._frames = frames
+    replay._host_frames = frames
 
 
 @settings(max_examples=80)

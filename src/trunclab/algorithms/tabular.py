@@ -32,12 +32,16 @@ class QTable(nn.Module):
                 f"{setup.config.env.name} does not allow; use algo=dqn or algo=ppo"
             )
         self.q = nn.Parameter(torch.zeros(states, setup.spaces.actions))
+        # What each element of the one-hot observation adds to the number of the row.
+        strides = [math.prod(self.sizes[i + 1 :]) for i in range(len(self.sizes))]
+        rows = [
+            torch.arange(size) * stride for size, stride in zip(self.sizes, strides, strict=True)
+        ]
+        self.rows = torch.cat(rows).float()
 
     def forward(self, observation: Tensor) -> Tensor:
-        *one_hots, clock = observation.split([*self.sizes, bool(self.clock_limit)], dim=1)
-        state = one_hots[0].argmax(1, keepdim=True)
-        for one_hot in one_hots[1:]:
-            state = state * one_hot.shape[1] + one_hot.argmax(1, keepdim=True)
+        one_hots, clock = observation.split([len(self.rows), bool(self.clock_limit)], dim=1)
+        state = (one_hots * self.rows).sum(1, keepdim=True).long()
         if limit := self.clock_limit:
             state = state * limit + ((1 - clock) * (limit / 2)).round().long()
         return self.q.gather(0, state.expand(-1, self.q.shape[1]))

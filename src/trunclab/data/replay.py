@@ -40,6 +40,7 @@ COUNTS = np.dtype(
     [(name, "i8") for name in ("added", "oldest", "frames", "timeouts", "draws", "timeouts_drawn")]
 )
 _ENDINGS = ([False, True, False, True], [False, False, True, True])
+_NO_ROWS = np.empty(0, np.int64)
 LARGE_FRAME_BYTES = 4096
 
 
@@ -135,6 +136,7 @@ class ReplayBuffer(Part):
             np.zeros((seeds, self._ring, self._width), setup.spaces.dtype)
         )
         self._all_frames = self._frames.flatten(0, 1)
+        self._host_frames = self._all_frames.numpy() if self._frames.is_cpu else None
         self._counts, self._warm = np.zeros(seeds, COUNTS), np.zeros(seeds, bool)
         self._trees = priorities.new_trees(seeds if config.replay.prioritized else 0, capacity)
         self._highest_priority = np.ones(seeds)
@@ -153,23 +155,23 @@ class ReplayBuffer(Part):
         self._inputs = Inputs(setup.stack, self._read)
 
     def add(self, rollout: Rollout) -> None:
-        steps, successors, is_on_host = rollout.steps, rollout.successors, self._frames.is_cpu
-        # Frames for another device are listed first, and sent there together.
-        rows = np.empty(0 if is_on_host else 2 * len(steps), np.int64)
-        shape = len(rows), self._width
-        frames = self._all_frames.numpy() if is_on_host else np.empty(shape, successors.dtype)
-        # A ring is filled at most once in a call, so no two of its frames compete for one row.
-        for first in range(0, len(steps), self._ring // 2):
-            part = slice(first, first + self._ring // 2)
-            count = _add(
-                steps[part], rollout.observations[part], rollout.actions[part], successors[part],
-                self._transitions, self._stored_box_actions, self._counts, self._trees,
-                self._highest_priority, self._rule.learned_from, self._is_timeout, self._ring,
-                self._frame_stack, frames, rows,
-            )  # fmt: skip
-            if count:
-                self._all_frames[self._on_device(rows[:count])] = self._on_device(frames[:count])
-        if np.count_nonzero(self._warm) < len(self._warm):
+        steps, most = rollout.steps, self._ring // 2
+        if len(steps) > most:  # then two frames might compete for one row of a ring
+            for first in range(0, len(steps), most):
+                self.add(rollout.rows(slice(first, first + most)))
+            return
+        frames, rows = self._host_frames, _NO_ROWS
+        if frames is None:  # those for another device are listed first, and sent there together
+            rows = np.empty(2 * len(steps), np.int64)
+            frames = np.empty((len(rows), self._width), rollout.observations.dtype)
+        count = _add(
+            steps, rollout.observations, rollout.actions, rollout.successors, self._transitions,
+            self._stored_box_actions, self._counts, self._trees, self._highest_priority,
+            self._rule.learned_from, self._is_timeout, self._ring, self._frame_stack, frames, rows,
+        )  # fmt: skip
+        if count:
+            self._all_frames[self._on_device(rows[:count])] = self._on_device(frames[:count])
+        if 0 in self._warm.tobytes():
             self._note_warmth()
 
     def take_timeout_shares(self) -> dict[str, Array]:

@@ -64,23 +64,23 @@ class Rollout:
         features, rule, spaces = setup.features, self.treatment, setup.spaces
 
         def tensor(array: Array, dtype: Any = None) -> Tensor:
-            return torch.tensor(np.array(array), dtype=dtype, device=setup.config.device)
+            return torch.from_numpy(np.array(array, dtype)).to(setup.config.device)
 
-        def seen(rows: Array, t: Array) -> tuple[Tensor, Tensor | None]:
-            mask = features.mask(tensor(rows))
-            return features(tensor(rows)[None], tensor(t)[None])[0], mask
-
-        actions = (
-            tensor(self.actions) if spaces.is_continuous else tensor(self.actions, torch.int64)
-        )
+        rows = tensor(np.concatenate([self.observations, self.successors]))
+        t = tensor(np.concatenate([self.steps["t"], self.successor_t]))
+        now, following = features(rows[None], t[None])[0].chunk(2)
+        mask, next_mask = features.mask(rows).chunk(2) if spaces.masked else (None, None)
+        actions = self.actions if spaces.is_continuous or spaces.is_factored else self.actions[:, 0]
         return Transitions(
-            *seen(self.observations, self.steps["t"]),
-            actions if spaces.is_continuous or spaces.is_factored else actions[:, 0],
-            tensor(self.steps["shaped"], torch.float32) / features.reward_scale[0],
-            tensor(setup.config.train.gamma * rule.bootstraps, torch.float32),
-            *seen(self.successors, self.successor_t),
+            now,
+            mask,
+            tensor(actions, None if spaces.is_continuous else np.int64),
+            tensor(self.steps["shaped"], np.float32) / features.reward_scale[0],
+            tensor(setup.config.train.gamma * rule.bootstraps, np.float32),
+            following,
+            next_mask,
             tensor(rule.runs_on),
-            tensor(self.steps["copy"], torch.int64),
+            tensor(self.steps["copy"], np.int64),
         )
 
     def rows(self, which: Any) -> "Rollout":

@@ -252,6 +252,26 @@ class Kernel:
         return ((a, b) for a, b in self.pairs(other) if a.meets(b))
 
 
+class Scatter(Kernel):
+    """Adds each element of `source` to the inner element of `table` that `index` names, in turn."""
+
+    def __init__(self, table: View, index: View, source: View) -> None:
+        super().__init__(index.shape)
+        self._views = table, replace(index, inner=()), replace(source, inner=())
+        self.reads, self.writes = list(self._views), [table]
+
+    def absorb(self, later: Kernel) -> bool:
+        return False
+
+    def loop(self) -> None:
+        ((length, stride),) = self._views[0].inner or ()
+        for at in _nested(self.code, self.shape[1:]):
+            table, index, source = (_at(self.starts[x], at, x.strides[1:]) for x in self._views)
+            self.code.check(place := index.load().to(torch.int64), length)
+            table += place * stride
+            table.store(table.load() + source.load())
+
+
 def _is_long(view: View) -> bool:
     return view.along_rows and view.inner is not None and view.inner[-1][0] >= LONG
 

@@ -152,14 +152,18 @@ class Value:
         if dtype == torch.bool:
             return self.ne(0)
         is_wider, is_signed = dtype.itemsize >= self.dtype.itemsize, self.dtype.is_signed
-        if self.dtype.is_floating_point:
+        if self.dtype.is_floating_point and not dtype.is_floating_point:
+            usual = "fptosi"
+        elif self.dtype.is_floating_point:
             usual = "fpext" if is_wider else "fptrunc"
         elif dtype.is_floating_point:
             usual = "sitofp" if is_signed else "uitofp"
         else:
             usual = ("sext" if is_signed else "zext") if is_wider else "trunc"
         into = Value(self.code, "", dtype, self.width).type
-        return self.new(f"{how or usual} {self.typed} to {into}", dtype)
+        made = self.new(f"{how or usual} {self.typed} to {into}", dtype)
+        # Of NaN it is "poison", which could slip through the check of an index.
+        return made.new(f"freeze {made.typed}") if (how or usual) == "fptosi" else made
 
     def as_bits(self) -> "Value":
         """Up to 64 truth values as one number."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from trunclab.jit.formulas import COMPARISONS, FORMULAS, LOGIC, OF_INTEGERS_TOO, exp, larger
-from trunclab.jit.kernel import Cursor, Kernel, Step, View
+from trunclab.jit.kernel import Cursor, Kernel, Scatter, Step, View
 from trunclab.jit.llvm import TYPES, Value, join
 from trunclab.jit.product import Product
 
@@ -56,8 +56,13 @@ def _map(out: Tensor, formula: Callable[..., Value], *given: Any, dtype: Any = N
 
 
 def _copy(out: Tensor, source: Any, *_: Any) -> Kernels:
-    rounds = isinstance(source, Tensor) and source.is_floating_point() > out.is_floating_point()
-    return None if rounds and out.dtype != torch.bool else _map(out, lambda x: x, source)
+    return (
+        None if out.dtype == torch.uint8 and _is_float(source) else _map(out, lambda x: x, source)
+    )
+
+
+def _is_float(x: Any) -> bool:
+    return x.is_floating_point() if isinstance(x, Tensor) else isinstance(x, float)
 
 
 def _where(out: Tensor, condition: Tensor, x: Any, y: Any) -> Kernels:
@@ -65,8 +70,7 @@ def _where(out: Tensor, condition: Tensor, x: Any, y: Any) -> Kernels:
 
 
 def _masked_fill(out: Tensor, x: Tensor, mask: Tensor, value: Any) -> Kernels:
-    is_float = value.is_floating_point() if isinstance(value, Tensor) else isinstance(value, float)
-    return None if is_float > out.is_floating_point() else _where(out, mask, value, x)
+    return None if _is_float(value) > out.is_floating_point() else _where(out, mask, value, x)
 
 
 def _pow(out: Tensor, x: Any, exponent: Any) -> Kernels:
@@ -217,9 +221,13 @@ def _pick(table: Cursor, index: Cursor) -> Value:
 def _gather(out: Tensor, x: Tensor, dim: int, index: Tensor, *_: Any) -> Kernels:
     if not x.ndim or not x.ndim == index.ndim == out.ndim:
         return None
-    first = x.narrow(dim, 0, 1)[tuple(map(slice, out.shape))]
-    table = View.of(first, out.shape, inner=((x.shape[dim], x.stride(dim)),))
-    return _map(out, _pick, table, View.of(index, out.shape, inner=()))
+    return _map(out, _pick, _table(x, dim, out.shape), View.of(index, out.shape, inner=()))
+
+
+def _table(x: Tensor, dim: int, shape: Sequence[int]) -> View:
+    """For each element of an index of that shape, the elements of `x` that it may name."""
+    first = x.narrow(dim, 0, 1)[tuple(map(slice, shape))]
+    return View.of(first, shape, inner=((x.shape[dim], x.stride(dim)),))
 
 
 def _index_select(out: Tensor, x: Tensor, dim: int, index: Tensor) -> Kernels:
@@ -231,11 +239,14 @@ def _along(numbers: Tensor, dim: int, x: Tensor) -> Tensor:
 
 
 def _scatter_add(out: Tensor, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Kernels:
-    """Of one value a row, which is the gradient of picking an action's."""
-    is_one_a_row = x.ndim and index.shape == source.shape == x.narrow(dim, 0, 1).shape
-    if not (is_one_a_row and x.is_floating_point()):
+    if not (x.ndim and x.is_floating_point() and index.shape == source.shape):
         return None
     length = x.shape[dim]
+    if index.shape != x.narrow(dim, 0, 1).shape:
+        scatter = Scatter(_table(out, dim, index.shape), View.of(index), View.of(source))
+        return _in_turn(_copy(out, x), [scatter]) if dim % x.ndim else None
+
+    # One value a row, as in the gradient of picking an action's, can join other kernels.
 
     def formula(x: Value, source: Value, chosen: Cursor, own: Cursor) -> Value:
         (index,), (place,) = chosen.walk(), own.walk()

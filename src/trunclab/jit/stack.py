@@ -123,9 +123,9 @@ class Stack:
 
     def activate(self, seeds: Any) -> bool:
         """Make calls count for those seeds alone, and say whether there are any."""
-        count = int(np.count_nonzero(np.logical_and(seeds, self.healthy, out=self.active)))
-        self.was_out_of_step |= 0 < count < int(np.count_nonzero(self.healthy))
-        return count > 0
+        flags = np.logical_and(seeds, self.healthy, self.active).tobytes()  # quicker than any()
+        self.was_out_of_step |= 1 in flags and flags != self.healthy.tobytes()
+        return 1 in flags
 
     def active_rows(self, axes: int = 2) -> Tensor:
         return torch.from_numpy(self.active).to(self.device).view(-1, *[1] * (axes - 1))

@@ -30,12 +30,17 @@ class Inputs:
         self._values: Any = None
         self._placeholders: Any = None
         self._epoch = -1
+        self._graph: Graph[Any] | None = None
 
     def get(self) -> Any:
         """As one seed's code is given them. Only released code never keeps them for later."""
         stack = self._stack
-        if stack.is_eager:
+        if stack.is_eager and not stack.compiles:
             return _each(self._read(), lambda x: x[0])
+        if stack.is_eager:  # only the user's part needs plain torch
+            self._graph = self._graph or Graph(lambda: _each(self._read(), lambda x: x[0].detach()))
+            self._graph.run()
+            return _each(self._graph.result, Tensor.clone)
         if self._values is None:
             self._values = _each(self._read(), lambda x: Value(x[0]))
             for value in _values(self._values):

@@ -15,18 +15,20 @@ from trunclab.data.rollout import Rollout
 from trunclab.nn.setup import Setup, State
 
 Array = NDArray[Any]
+SCALES = "mean", "deviation", "reward_scale"
 
 
 class Normalizer:
     def __init__(self, setup: Setup) -> None:
-        self._train, self._features = setup.config.train, setup.features
+        self._train = setup.config.train
         seeds, _, width = setup.features.mean.shape
         # For each seed the count, the mean and the sum of squared deviations.
         self._observations, self._returns = np.zeros((seeds, 3, width)), np.zeros((seeds, 3, 1))
         self._running_return = np.zeros((seeds, self._train.envs))
-        self._scales = np.zeros((2, seeds, 1, width), np.float32), np.ones((seeds, 1), np.float32)
-        self._mean, self._deviation = torch.from_numpy(self._scales[0])
-        self._reward_scale = torch.from_numpy(self._scales[1])
+        # On a CPU these are the features' own buffers.
+        self._buffers = [setup.features.get_buffer(name) for name in SCALES]
+        self._mean, self._deviation, self._reward_scale = (x.cpu().numpy() for x in self._buffers)
+        self._is_shared = self._buffers[0].is_cpu
 
     def observe(self, rollout: Rollout) -> None:
         steps = rollout.steps
@@ -39,14 +41,13 @@ class Normalizer:
 
     def rescale_observations(self) -> None:
         if self._train.normalize_observations:
-            _observation_scales(self._observations, self._scales[0])
-            self._features.mean.copy_(self._mean)
-            self._features.deviation.copy_(self._deviation)
+            _observation_scales(self._observations, self._mean, self._deviation)
+            self._send()
 
     def rescale_rewards(self) -> None:
         if self._train.normalize_rewards:
-            _reward_scales(self._returns, self._scales[1])
-            self._features.reward_scale.copy_(self._reward_scale)
+            _reward_scales(self._returns, self._reward_scale)
+            self._send()
 
     def state(self, index: int) -> State:
         return {name: array[index] for name, array in self._arrays().items()}
@@ -54,25 +55,28 @@ class Normalizer:
     def restore(self, index: int, state: State) -> None:
         for name, array in self._arrays().items():
             array[index] = state[name]
-        self._features.mean.copy_(self._mean)
-        self._features.deviation.copy_(self._deviation)
-        self._features.reward_scale.copy_(self._reward_scale)
+        self._send()
+
+    def _send(self) -> None:
+        if not self._is_shared:
+            for name, buffer in zip(SCALES, self._buffers, strict=True):
+                buffer.copy_(torch.from_numpy(self._arrays()[name]))
 
     def _arrays(self) -> State:
         moments = {"seen": self._observations, "paid": self._returns, "sum": self._running_return}
-        scales = *self._scales[0], self._scales[1]
-        return moments | dict(zip(("mean", "deviation", "reward_scale"), scales, strict=True))
+        scales = self._mean, self._deviation, self._reward_scale
+        return moments | dict(zip(SCALES, scales, strict=True))
 
 
 @njit(cache=True)
-def _observation_scales(moments: Array, scales: Array) -> None:
+def _observation_scales(moments: Array, means: Array, deviations: Array) -> None:
     """An element that has never varied gets an infinite deviation, so the network sees 0."""
     for index in range(len(moments)):
         for column in range(moments.shape[2]):
             count, mean, squares = moments[index, :, column]
             deviation = np.float32(np.sqrt(squares / max(count, 1)))
-            scales[0, index, 0, column] = mean
-            scales[1, index, 0, column] = deviation if deviation > 0 else np.inf
+            means[index, 0, column] = mean
+            deviations[index, 0, column] = deviation if deviation > 0 else np.inf
 
 
 @njit(cache=True)

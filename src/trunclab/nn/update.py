@@ -188,9 +188,9 @@ class Target(Part, nn.Module):
         stack = self.setup.stack
         self._counts += stack.active
         np.logical_and(
-            stack.active, self._counts % self.setup.config.train.target_every == 0, out=self._due
+            stack.active, self._counts % self.setup.config.train.target_every == 0, self._due
         )
-        if np.count_nonzero(self._due):
+        if 1 in self._due.tobytes():
             stack.rehome(self._both)
             self._move()
             for own, new in self._buffer_pairs() if stack.is_eager else ():

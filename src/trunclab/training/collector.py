@@ -50,7 +50,8 @@ class Collector:
     @property
     def faults(self) -> dict[int, str]:
         """Why a seed's environment stopped for good."""
-        return {env // self._copies: why for env, why in reversed(self.envs.faults.items())}
+        faults = self.envs.faults
+        return {env // self._copies: faults[env] for env in reversed(faults)} if faults else {}
 
     def play(
         self, act: Callable[[], Array], seeds: Array, steps: int = 0, episodes: Any = 0
@@ -61,14 +62,15 @@ class Collector:
         """
         envs, rollout, actions = self.envs, self._rollout, self._actions
         envs.playing[:] = seeds.repeat(self._copies)
-        for env in (envs.playing & ~self._started).nonzero()[0].tolist():
-            self._start_episode(env)
+        if 0 in self._started.tobytes():
+            for env in np.flatnonzero(envs.playing & ~self._started).tolist():
+                self._start_episode(env)
         self._stack.activate(seeds)
         last_episode = None if steps else self.episode + episodes
         filled, full = 0, len(rollout.steps) - len(envs.steps)
 
         for _ in range(steps or np.max(episodes) * (self._limit or LONGEST_UNLIMITED_EPISODE)):
-            actions[:] = act().reshape(actions.shape)
+            actions[...] = act().reshape(actions.shape)
             envs.step()
             filled, endings = _record(
                 envs.steps, envs.playing, envs.observation, envs.actions, envs.next_observation,

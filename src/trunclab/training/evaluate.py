@@ -34,7 +34,8 @@ VALUED_STEPS = 1_000  # of each value rollout of such a task
 NEGLIGIBLE_DISCOUNT = 0.01
 LONGEST_HORIZON = 5_000
 # The fewest episodes, and the share of the training steps that more may take.
-FINAL, INTERIM, RANDOM = (5, 0.15), (2, 0.05), (5, 0.1)
+FINAL, INTERIM, RANDOM = (5, 0.15), (2, 0.05), (5, 0.05)
+FEWER_INTERIM_VALUES = 5  # the final evaluation has so many times their value rollouts
 
 
 class Evaluator:
@@ -63,8 +64,11 @@ class Evaluator:
         if is_final and is_held_out:
             self.training.close()  # some simulators allow one copy at a time
         effort = self._effort(*FINAL if is_final else INTERIM, 1 if is_final else share_of_run)
+        rollouts = config.eval.value_episodes
         if config.eval.episodes != "auto":
             effort = effort._replace(fewest=int(config.eval.episodes), steps=0 * effort.steps)
+        elif not is_final:
+            rollouts = math.ceil(rollouts / FEWER_INTERIM_VALUES)
         self.setup.stack.rng.seek(-1)
         with in_eval_mode(self.setup.stack.modules), ExitStack() as opened:
             envs = opened.enter_context(self._envs(config.eval_env, is_final and not is_held_out))
@@ -76,7 +80,7 @@ class Evaluator:
                 self._play_at_random(envs, seeds, is_final, "random_return")
                 envs.close()
                 envs = opened.enter_context(self._envs(config.env, takes_over=False))
-            predicted, obtained = self._values(envs, seeds)
+            predicted, obtained = self._values(envs, seeds, rollouts)
             error = self.exact.errors() if self.exact else np.full(len(seeds), np.nan)
             if not is_held_out:
                 self._play_at_random(envs, seeds, is_final, "random_return")
@@ -120,19 +124,19 @@ class Evaluator:
         steps = self.tally.counts["env_steps"] * share * share_of_run
         return Effort(fewest, steps, self.tally.extremes)
 
-    def _values(self, envs: EnvBatch, seeds: Array) -> Array:
+    def _values(self, envs: EnvBatch, seeds: Array, rollouts: int) -> Array:
         """Mean value, and mean discounted return that followed, of the states within the limit.
 
         A `time_aware` agent's future ends at the limit. Any other is taken to estimate the task
         without a limit, so it plays on until the discount has made the rest negligible.
         """
-        if not (self.config.eval.value_episodes and seeds.any()):
+        if not (rollouts and seeds.any()):
             return np.full((2, len(seeds)), np.nan)
         gamma, has_deadline = self.config.train.gamma, self.setup.mode.has_deadline
         valued, horizon = self.limit or VALUED_STEPS, _horizon(gamma)
         limit = None if has_deadline else valued + int(min(horizon, LONGEST_HORIZON))
         faults: dict[int, str] = {}
-        played = self._valued_steps(self._collector(envs, limit), seeds, faults)
+        played = self._valued_steps(self._collector(envs, limit), seeds, rollouts, faults)
         steps = np.concatenate([np.zeros(0, STEP), *played])
         means = _value_means(steps, len(seeds), gamma, valued, has_deadline)
 
@@ -148,7 +152,7 @@ class Evaluator:
         return means
 
     def _valued_steps(
-        self, collector: Collector, seeds: Array, faults: dict[int, str]
+        self, collector: Collector, seeds: Array, rollouts: int, faults: dict[int, str]
     ) -> Iterator[Array]:
         """Steps of the policy that the agent's values speak of, each with its state's value."""
         policy = self._exploring if self.agent.values_exploration else self._greedy
@@ -162,7 +166,7 @@ class Evaluator:
             return policy()
 
         act = self._playing(collector, valued)
-        for played in collector.play(act, seeds, episodes=self.config.eval.value_episodes):
+        for played in collector.play(act, seeds, episodes=rollouts):
             rollout: Rollout = replace(played, mode=MODES["bootstrap"], steps=played.steps.copy())
             faults |= pay(rollout)
             rollout.steps["shaped"] += played.steps["shaped"]

@@ -23,10 +23,11 @@ class Health:
         self.faults: dict[int, Fault] = {}
 
     def fail(self, errors: Mapping[int, str]) -> None:
-        for index in (index for index in errors if self.healthy[index]):
-            # An environment may break only because it was given NaN.
-            self.require_finite_weights(np.arange(len(self.healthy)) != index)
-            self._stop(index, errors[index], diverged=False)
+        for index in errors:
+            if self.healthy[index]:
+                # An environment may break only because it was given NaN.
+                self.require_finite_weights(np.arange(len(self.healthy)) != index)
+                self._stop(index, errors[index], diverged=False)
 
     def require_finite_weights(self, exempt: Any = False) -> None:
         stack = self._setup.stack
@@ -36,7 +37,7 @@ class Health:
         )
 
     def require_finite(self, is_finite: Array | None, what: str) -> None:
-        if is_finite is not None and np.count_nonzero(is_finite) < len(is_finite):
+        if is_finite is not None and 0 in is_finite.tobytes():
             for index in np.flatnonzero(~is_finite).tolist():
                 why = f"diverged: {what} is not finite in round {self._setup.round + 1}"
                 self._stop(index, why, diverged=True)
