@@ -102,9 +102,8 @@ def run(config: Config, out: Path) -> dict[str, float]:
     else:
         model.learn(train.rounds * int(train.collect))
     limit = config.eval.time_limit or config.env.time_limit
-    evaluate_policy(
-        model, Monitor(make_env(replace(config.env, time_limit=limit))), config.eval.episodes
-    )
+    episodes = 5 if config.eval.episodes == "auto" else config.eval.episodes  # our fewest
+    evaluate_policy(model, Monitor(make_env(replace(config.env, time_limit=limit))), episodes)
     return {"env_steps": model.num_timesteps, "updates": model._n_updates}
 
 

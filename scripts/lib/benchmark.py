@@ -1,26 +1,28 @@
 """Time whole processes, trunclab and other programs in turn, and print Markdown tables."""
 
 import argparse
-import json
 import math
-import os
 import shutil
-import subprocess
-import sys
-import time
-from collections.abc import Callable
+import timeit
 from functools import partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
+import numpy as np
+from timing import baseline, edited_checkout, heading, in_turn, ours, peer, row, timed
+
+import trunclab
 from trunclab.config.presets import make_config
 
 GRID = "algo=dqn,ddqn,dueling,d3qn truncation=on,off"
 PER_STEP = "experiment=per_step train.rounds=3000 train.epsilon.rounds=750"
 PPO, SAC = (f"env=pendulum algo={name} seeds=20" for name in ("ppo", "sac"))
 IN_GYMNASIUM = "+env.kwargs.g=10.0"  # the default, but a task with arguments has no compiled twin
+BARE = "env=gym env.id=CartPole-v1"
+BARE_IN_GYMNASIUM = f"{BARE} +env.kwargs.sutton_barto_reward=false"
+CODE, TASKS = "scripts.lib.users_code", "env=gym env.factory=scripts.lib.users_tasks"
+NO_EVALUATION = "eval.every=null eval.episodes=1 eval.value_episodes=0"
 # One cell's settings, what trunclab sweeps over, and the peers.
 AGAINST_PEERS = {
     "jax_grid": ("", GRID, ["jax_dqn"]),
@@ -49,111 +51,44 @@ AGAINST_BASELINE = {
     "per_step_whole": ("experiment=per_step train.grad_clip=10", "seeds=20"),
     "acrobot": ("env=acrobot train.rounds=3125", "seeds=10"),
     "lunarlander": ("env=lunarlander train.rounds=3750 eval.episodes=5", "seeds=10"),
-    # The default again, so that this is Gymnasium's own Python and not our compiled CartPole.
-    "gym": ("env=gym env.id=CartPole-v1 +env.kwargs.sutton_barto_reward=false", "seeds=20"),
+    "gym": (BARE_IN_GYMNASIUM, "seeds=20"),
+    "torch_agent": (BARE_IN_GYMNASIUM, f"algo.agent={CODE}:TorchDQN seeds=4"),
     "minatar": ("env=minatar train.rounds=3125", "seeds=3"),
 }
 ON_REQUEST = "per_step_whole"  # a turn takes a quarter of an hour
 # The work of `per_step` is nearly all updates, which is where these features cost.
 FEATURES = {
     "plain": "",
-    "plain, in one process": "hydra.launcher.n_jobs=1",
     "n-step": "train.n_step=5",
     "prioritized": "replay=prioritized",
     "soft target": "train.tau=0.05 train.target_every=1",
-    "own loss": "train.loss=scripts.lib.own_loss:squared",
 }
-SCALES = {"20 seeds": "", "200 seeds": "seeds=200", "10 x rounds": "train.rounds=5000"}
-
-
-class Cost(NamedTuple):
-    core_seconds: float  # of the process and all of its children
-    seconds: float
-    megabytes: float  # the peak of the largest process
-    runs: float = 1
-    env_steps: float = 0  # a run
-    updates: float = 0
-    training: float = 0  # core-seconds a run, without starting and compiling
-
-
-def timed(*command: str | Path, status: int = 0) -> Cost:
-    return output_and_cost(*command, status=status)[1]
-
-
-def output_and_cost(*command: str | Path, status: int = 0) -> tuple[str, Cost]:
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    assert process.stdout is not None
-    output = process.stdout.read().decode()
-    _, code, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(code) != status:
-        sys.exit(f"{command} failed:\n{output}")
-    unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-    return output, Cost(
-        usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / unit
-    )
-
-
-def ours(overrides: str) -> Cost:
-    with TemporaryDirectory() as out:
-        cost = timed(sys.executable, "train.py", "-m", *overrides.split(), f"out={out}")
-        runs = [json.loads(path.read_text()) for path in Path(out).glob("*/seed_*/run.json")]
-    work = {key: fmean(run[key] for run in runs) for key in ("env_steps", "updates")}
-    return cost._replace(runs=len(runs), **work)
-
-
-def baseline(overrides: str) -> Cost:
-    with TemporaryDirectory() as out:
-        cost = timed(sys.executable, "scripts/lib/baseline.py", out, *overrides.split())
-        return cost._replace(**json.loads((Path(out) / "work.json").read_text()))
-
-
-def peers_python(venv: Path) -> Path:
-    wanted, stamp = Path("scripts/peers/requirements.txt"), venv / "requirements.txt"
-    if not stamp.exists() or stamp.read_text() != wanted.read_text():
-        print(f"Installing the peers into {venv}.", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "--quiet", "-r", wanted], check=True)
-        shutil.copy(wanted, stamp)
-    return venv / "bin/python"
-
-
-def peer(name: str, overrides: str, runs: int, options: argparse.Namespace) -> Cost:
-    """What `runs` would cost in one process. See scripts/peers/peer.py."""
-    python = sys.executable if name == "stepping" else peers_python(options.peers)
-    script = f"scripts/peers/{name if name.startswith('jax') else 'libraries'}.py"
-    settings = json.dumps(make_config(*overrides.split()).to_dict())
-    # JAX's threads would spend core-seconds on waiting for each other.
-    one_core = (
-        ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
-    )
-    output, cost = output_and_cost(*one_core, python, script, settings, str(options.share), name)
-    answer = json.loads(next(line for line in output.splitlines() if line.startswith('{"runs"')))
-    each = answer["seconds"] / answer["runs"]
-    total = cost.core_seconds + (runs - answer["runs"]) * each
-    return cost._replace(core_seconds=total, runs=runs, training=each)
-
-
-def in_turn(repeats: int, measures: dict[str, Callable[[], Cost]]) -> dict[str, Cost]:
-    """Medians. Taking turns spreads any drift of the machine evenly."""
-    turns = [[measure() for measure in measures.values()] for _ in range(repeats)]
-    return {
-        name: Cost(*map(median, zip(*costs, strict=True)))
-        for name, costs in zip(measures, zip(*turns, strict=True), strict=True)
-    }
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*names: str) -> None:
-    print()
-    row(*names)
-    row(*["---"] * len(names))
+# Mostly acting; mostly updates; and the base settings, with one update for four steps.
+WORKLOADS = {"the grid's DQN": "truncation=on,off", "per_step": PER_STEP, "env=gym": BARE}
+EDITS = {
+    "dqn.py, with `q_learning` edited": ("of_action(next_q, best)", "of_action(next_q, best) * 1"),
+    "dqn.py, with `act` edited": ("mask, self.epsilon)", "mask, self.epsilon * 1)"),
+}
+USERS_CODE = {
+    "a Munchausen objective with a schedule": f"algo.objective={CODE}:munchausen",
+    "`nn.Sequential` with LayerNorm": f"algo.network={CODE}:layer_norm",
+    "`nn.Sequential` with GELU": f"algo.network={CODE}:gelu",
+    "`nn.Sequential` with dropout": f"algo.network={CODE}:dropout",
+    "a residual block, with its own `forward`": f"algo.network={CODE}:Residual",
+}
+EVALUATED = {
+    "`env=lunarlander`": "env=lunarlander seeds=2",
+    "`env=gym env.id=LunarLander-v3`": "env=gym env.id=LunarLander-v3 seeds=10",
+}
+OTHERS = {
+    "one default cell, 1 seed": "seeds=1",
+    "one default cell, 20 seeds": "seeds=20",
+    "one default cell, 200 seeds": "seeds=200",
+    "hidden layers of 100 and 50, batch 37": "algo.hidden=[100,50] train.batch_size=37",
+    "TD3 on Pendulum": "env=pendulum algo=td3",
+    "DQN on 84 x 84 images": f"{TASKS}:Pictures env.time_limit=100 seeds=2 train.steps=2000",
+    "tabular Q in the maze": "env=maze algo=tabular seeds=10",
+}
 
 
 def against_peers(name: str, options: argparse.Namespace) -> None:
@@ -183,14 +118,10 @@ def against_peers(name: str, options: argparse.Namespace) -> None:
 def against_baseline(name: str, options: argparse.Namespace) -> None:
     shared, own = AGAINST_BASELINE[name]
     shared = f"{shared} {options.set}"
-    many, theirs, one = in_turn(
-        options.repeats,
-        {
-            "many": partial(ours, f"{own} {shared}"),
-            "theirs": partial(baseline, shared),
-            "one": partial(ours, f"{shared} seeds=1"),
-        },
-    ).values()
+    same = [word for word in own.split() if "," not in word and not word.startswith("seeds=")]
+    measures = {"many": partial(ours, f"{own} {shared}"), "theirs": partial(baseline, shared)}
+    measures["one"] = partial(ours, " ".join([*same, shared, "seeds=1"]))
+    many, theirs, one = in_turn(options.repeats, measures).values()
     for cost in (many, one):
         each = cost.core_seconds / cost.runs
         row(
@@ -218,13 +149,52 @@ def features(options: argparse.Namespace) -> None:
         )
 
 
-def scale(options: argparse.Namespace) -> None:
-    measures = {name: partial(ours, f"{extra} {options.set}") for name, extra in SCALES.items()}
-    costs = in_turn(options.repeats, measures)
-    heading("one default cell", "core-µs a seed and step", "cores used", "peak MB")
-    for name, cost in costs.items():
-        each = 1e6 * cost.core_seconds / cost.runs / cost.env_steps
-        row(name, f"{each:.1f}", f"{cost.core_seconds / cost.seconds:.1f}", f"{cost.megabytes:.0f}")
+def users_code(options: argparse.Namespace) -> None:
+    with TemporaryDirectory() as folder:
+        kinds = {"stock": ("", Path())}
+        for n, (name, edit) in enumerate(EDITS.items()):
+            kinds[name] = "", edited_checkout(Path(folder, str(n)), *edit)
+        kinds |= {name: (override, Path()) for name, override in USERS_CODE.items()}
+        columns = []
+        for work in WORKLOADS.values():
+            measures = {
+                k: partial(ours, f"{work} {x} {options.set}", at) for k, (x, at) in kinds.items()
+            }
+            columns.append(in_turn(options.repeats, measures))
+    heading("times the stock run", *WORKLOADS)
+    row("stock, in core-s", *(f"{costs['stock'].core_seconds:.1f}" for costs in columns))
+    for name in [*EDITS, *USERS_CODE]:
+        row(name, *(f"{x[name].core_seconds / x['stock'].core_seconds:.2f}" for x in columns))
+
+
+def task_step(options: argparse.Namespace) -> None:
+    """The difference of two lengths leaves out the start. Acting and storing are counted."""
+    heading("seeds a process", "core-µs for each step of a user's task, without updates")
+    for seeds in (20, 10, 1):
+        work = f"{TASKS}:Idle env.time_limit=200 train.updates=0 {NO_EVALUATION} seeds={seeds}"
+        work += " hydra.launcher.n_jobs=1 train.steps="
+        measures = {steps: partial(ours, work + steps) for steps in ("20000", "320000")}
+        short, long = in_turn(options.repeats, measures).values()
+        steps = seeds * (long.env_steps - short.env_steps)
+        row(seeds, f"{1e6 * (long.core_seconds - short.core_seconds) / steps:.1f}")
+
+
+def evaluation(options: argparse.Namespace) -> None:
+    heading("work", "core-s a run", "with the least evaluation", "it adds")
+    for name, work in EVALUATED.items():
+        measures = {x: partial(ours, f"{work} {x} {options.set}") for x in ("", NO_EVALUATION)}
+        full, least = (x.core_seconds / x.runs for x in in_turn(options.repeats, measures).values())
+        row(name, f"{full:.2f}", f"{least:.2f}", f"{full / least - 1:.0%}")
+
+
+def others(options: argparse.Namespace) -> None:
+    checkouts = [Path(), *filter(None, [options.against])]
+    heading("work", "runs", "core-s a run", "peak MB", *["the other checkout"] * len(checkouts[1:]))
+    for name, work in OTHERS.items():
+        measures = {str(x): partial(ours, f"{work} {options.set}", x) for x in checkouts}
+        own, *other = in_turn(options.repeats, measures).values()
+        costs = [f"{each.core_seconds / each.runs:.2f}" for each in (own, *other)]
+        row(name, f"{own.runs:.0f}", costs[0], f"{own.megabytes:.0f}", *costs[1:])
 
 
 def commands(options: argparse.Namespace) -> None:
@@ -245,14 +215,21 @@ def commands(options: argparse.Namespace) -> None:
                 "`trunclab-check CartPole-v1`": partial(timed, "trunclab-check", "CartPole-v1"),
             },
         )
+        policy = trunclab.load_policy(next(small.glob("*/seed_*")))
     heading("command", "seconds", "peak MB")
     for name, cost in costs.items():
         row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}")
+    heading("`policy.act` on", "µs")
+    for shape in ((4,), (1000, 4)):
+        act = partial(policy.act, np.zeros(shape, np.float32))
+        row(shape, f"{1e4 * median(timeit.repeat(act, number=100, repeat=options.repeats)):.0f}")
 
 
 def main() -> None:
-    others = {"features": features, "scale": scale, "commands": commands}
-    every = [*AGAINST_PEERS, *AGAINST_BASELINE, *others]
+    tables = {
+        x.__name__: x for x in (users_code, task_step, evaluation, features, others, commands)
+    }
+    every = [*AGAINST_PEERS, *AGAINST_BASELINE, *tables]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument(
         "parts", nargs="*", help=f"any of {', '.join(every)} (default: all but {ON_REQUEST})"
@@ -264,6 +241,7 @@ def main() -> None:
     )  # fmt: skip
     parser.add_argument("--set", default="", help="more overrides, for both sides")
     parser.add_argument("--peers", type=Path, default=Path(".venv/peers"), help="their venv")
+    parser.add_argument("--against", type=Path, help="another checkout, for the part `others`")
     arguments = parser.parse_args()
     parts = arguments.parts or [part for part in every if part != ON_REQUEST]
     if set(parts) - set(every):
@@ -300,8 +278,8 @@ def main() -> None:
         for part in compared:
             against_baseline(part, arguments)
     for part in parts:
-        if part in others:
-            others[part](arguments)
+        if part in tables:
+            tables[part](arguments)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 import copy
 import random
 
-import gymnasium as gym
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -108,18 +106,3 @@ class TorchDQN(trunclab.Agent):
             self.updates += 1
             if self.updates % train.target_every == 0:
                 self.target.load_state_dict(self.network.state_dict())
-
-
-class Idle(gym.Env):
-    """A task whose own step costs next to nothing."""
-
-    observation_space = gym.spaces.Box(-1, 1, (4,), np.float32)
-    action_space = gym.spaces.Discrete(2)
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.observation = self.np_random.uniform(-1, 1, 4).astype(np.float32)
-        return self.observation, {}
-
-    def step(self, action):
-        return self.observation, 1.0, False, False, {}

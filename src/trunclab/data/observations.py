@@ -45,3 +45,8 @@ class Observations:
         # It may be a view of the rows, which code that works in place must not change.
         is_view = observation.data_ptr() == rows.data_ptr()
         return observation.clone() if is_view else observation, features.mask(rows), *extras
+
+
+def picked(table: Tensor, rows: Tensor) -> Tensor:
+    """From [seeds, size, width], each seed's own `rows`, which are [seeds, batch]."""
+    return table.gather(1, rows.unsqueeze(2).expand(-1, -1, table.shape[2]))

@@ -16,6 +16,7 @@ from torch import Tensor
 from trunclab.compiled import njit
 from trunclab.config.schema import Config
 from trunclab.data import priorities
+from trunclab.data.observations import picked
 from trunclab.data.rollout import Rollout
 from trunclab.errors import TrunclabError
 from trunclab.jit.traced import Inputs
@@ -223,7 +224,7 @@ class ReplayBuffer(Part):
         )  # fmt: skip
 
     def _rows(self, frame_rows: Array) -> Tensor:
-        frames = self._all_frames.index_select(0, self._on_device(frame_rows).view(-1))
+        frames = picked(self._frames, self._on_device(frame_rows).flatten(1))
         frames = frames.view(*frame_rows.shape, -1)
         if self.setup.spaces.masked and self._frame_stack > 1:  # only the newest mask counts
             older = frames[:, :, :-1, : -self.setup.spaces.actions]
@@ -253,7 +254,7 @@ def _add(
 ) -> int:  # fmt: skip
     """Store the transitions. With `rows`, only list their frames, and return how many."""
     capacity, width = transitions.shape[1], new_frames.shape[1]
-    listed = 0
+    listed, older = 0, observations.shape[1] - width
     for i in range(len(steps)):
         step = steps[i]
         index, ending = step.seed, step.terminated + 2 * step.truncated
@@ -261,14 +262,15 @@ def _add(
             continue
         count = counts[index]
         for is_next in range(step.t > 0, 2):  # only an episode's first step brings both frames
-            source = successors if is_next else observations
             row = index * ring + count.frames % ring
             count.frames += 1
             if len(rows):
                 rows[listed], row = row, listed
                 listed += 1
             for j in range(width):
-                new_frames[row, j] = source[i, source.shape[1] - width + j]
+                new_frames[row, j] = (
+                    successors[i, older + j] if is_next else observations[i, older + j]
+                )
 
         while count.oldest < count.added:
             slot = count.oldest % capacity
@@ -344,8 +346,5 @@ def _sample(
             count.timeouts_drawn += is_timeout[endings[i]]
             for place in range(stack):  # before an episode's start, its first frame repeats
                 age = stack - 1 - place
-                frame_rows[0, index, i, place] = (
-                    index * ring + (frames[i] - min(age, first.t)) % ring
-                )
-                next_frame = last.frame + ahead - min(age, later)
-                frame_rows[1, index, i, place] = index * ring + next_frame % ring
+                frame_rows[0, index, i, place] = (frames[i] - min(age, first.t)) % ring
+                frame_rows[1, index, i, place] = (last.frame + ahead - min(age, later)) % ring

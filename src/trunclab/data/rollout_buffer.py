@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trunclab.compiled import njit
-from trunclab.data.observations import Observations
+from trunclab.data.observations import Observations, picked
 from trunclab.data.rollout import Rollout
 from trunclab.envs.batch import STEP
 from trunclab.errors import TrunclabError
@@ -78,25 +78,14 @@ class RolloutBuffer(Part):
     def minibatches(self, epochs: int) -> Iterator[Minibatch]:
         """The round's steps, shuffled anew for each epoch."""
         stack, (seeds, size), batch = self.setup.stack, self._steps.shape, self._rows.shape[1]
-        places = np.arange(-(-self._filled.max() // batch) * batch)
-        filled, own, before = self._filled[:, None], np.arange(seeds)[:, None], stack.active.copy()
+        shape, before = (-(-self._filled.max() // batch), seeds, batch), stack.active.copy()
+        rows, weights = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
         try:
             for _ in range(epochs):
-                draws = np.where(np.arange(size) < filled, self._order.uniform(size), 2)
-                # A stable argsort, but quicker: positive floats sort as their bits do.
-                bits = draws.astype(np.float32).view(np.int32).astype(np.int64)
-                ranked = np.sort(bits << 32 | np.arange(size), axis=1)
-                # Past a seed's last step its order begins again, as padding.
-                order = ranked[own, places % np.maximum(filled, 1)] & (2**32 - 1)
-                counts = (self._learned_from[own, order] & (places < filled)).reshape(
-                    seeds, -1, batch
-                )
-                totals = counts.sum(axis=2, keepdims=True)
-                weights = (counts / np.maximum(totals, 1)).astype(np.float32)
-                rows, has_steps = (order + size * own).reshape(counts.shape), totals[..., 0] > 0
-                for i in range(counts.shape[1]):
-                    if stack.activate(before & has_steps[:, i]):
-                        self._rows[:], self._weight[:] = rows[:, i], weights[:, i]
+                _shuffle(self._order.uniform(size), self._filled, self._learned_from, rows, weights)
+                for i, has_steps in enumerate(weights.any(axis=2) & before):
+                    if stack.activate(has_steps):
+                        self._rows[...], self._weight[...] = rows[i], weights[i]
                         self._counts += stack.active
                         yield self._inputs.get()
         finally:
@@ -160,9 +149,8 @@ class RolloutBuffer(Part):
         )
 
     def _picked(self, array: Array) -> Tensor:
-        rows = self._on_device(array).view(self._steps.size, -1)
-        picked = rows.index_select(0, self._on_device(self._rows).view(-1))
-        return picked.view(*self._rows.shape, *array.shape[2:])
+        table = self._on_device(array).view(*self._steps.shape, -1)
+        return picked(table, self._on_device(self._rows)).view(*self._rows.shape, *array.shape[2:])
 
     def _on_device(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.setup.config.device)
@@ -175,6 +163,24 @@ def _next_places(steps: Array, filled: Array) -> Array:
         places[i] = filled[steps[i].seed]
         filled[steps[i].seed] += 1
     return places
+
+
+@njit(cache=True)
+def _shuffle(draws: Array, filled: Array, counts: Array, rows: Array, weights: Array) -> None:
+    """Fill [minibatches, seeds, batch]. Past its last step, a seed's order repeats as padding."""
+    for seed, size in enumerate(filled):
+        order = np.zeros(max(size, 1), np.int64)
+        for step in range(size):  # Fisher and Yates' shuffle, inside out
+            place = int(np.float64(draws[seed, step]) * (step + 1))
+            order[step], order[place] = order[place], step
+        for n in range(len(rows)):
+            total = 0
+            for i, place in enumerate(range(n * rows.shape[2], (n + 1) * rows.shape[2])):
+                rows[n, seed, i] = step = order[place if place < size else place % len(order)]
+                weights[n, seed, i] = is_counted = place < size and counts[seed, step]
+                total += is_counted
+            for i in range(rows.shape[2]):
+                weights[n, seed, i] /= max(total, 1)
 
 
 @njit(cache=True)

@@ -48,7 +48,9 @@ class RewardFunction:
 
     def _indices(self, actions: Any) -> Any:
         """Each choice's place among all combinations of its elements, whoever made it."""
-        counts = self._spaces.action_counts if self._spaces.is_factored else (1,)
+        if not self._spaces.is_factored:
+            return actions[:, 0].astype(int)
+        counts = self._spaces.action_counts
         strides = [math.prod(counts[i + 1 :]) for i in range(len(counts))]
         return actions.astype(int) @ np.array(strides, int if math.prod(counts) < 2**63 else object)
 
