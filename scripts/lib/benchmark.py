@@ -64,7 +64,11 @@ FEATURES = {
     "soft target": "train.tau=0.05 train.target_every=1",
 }
 # Mostly acting; mostly updates; and the base settings, with one update for four steps.
-WORKLOADS = {"the grid's DQN": "truncation=on,off", "per_step": PER_STEP, "env=gym": BARE}
+WORKLOADS = {
+    "the grid's DQN": "truncation=on,off",
+    "per_step": f"{PER_STEP} train.grad_clip=10",
+    "env=gym": BARE,
+}
 EDITS = {
     "dqn.py, with `q_learning` edited": ("of_action(next_q, best)", "of_action(next_q, best) * 1"),
     "dqn.py, with `act` edited": ("mask, self.epsilon)", "mask, self.epsilon * 1)"),

@@ -166,8 +166,8 @@ class Spaces:
         """The agent's action, as `env.step` takes it.
 
         The agent gives a choice's index, or one for each element if they are factored; or for each
-        dimension of a Box a number that runs from -1 to 1 between its bounds. Box actions may have
-        leading axes, which are kept.
+        dimension of a Box a number that runs from -1 to 1 between its bounds. A batch of actions,
+        [batch, action_size], gives a batch.
         """
         action = np.asarray(action)
         if self.is_continuous:
@@ -176,14 +176,13 @@ class Spaces:
             if not self.action_dtype.startswith("float"):
                 scaled = scaled.round()
             return scaled.astype(self.action_dtype).reshape(action.shape[:-1] + self.action_shape)
-        if not self.action_shape:
+        if action.ndim < 2 and not self.action_shape:
             return self.action_starts[0] + int(action.item())
-        digits = (
-            action if self.is_factored else np.unravel_index(int(action.item()), self.action_counts)
-        )
-        return (
-            np.add(digits, self.action_starts).reshape(self.action_shape).astype(self.action_dtype)
-        )
+        if not self.is_factored:
+            choices = np.atleast_1d(action)[..., 0].astype(int)
+            action = np.stack(np.unravel_index(choices, self.action_counts), axis=-1)
+        shape = action.shape[:-1] + self.action_shape
+        return np.add(action, self.action_starts).reshape(shape).astype(self.action_dtype)
 
     @cached_property
     def _action_scale(self) -> tuple[NDArray[np.float64], ...]:

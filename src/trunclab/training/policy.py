@@ -52,9 +52,13 @@ class Policy:
             action = self.agent.act(*self._see(observation, step, mask), False)
             return self._spaces.env_action(action.numpy().ravel())
         observation = observation if part.path else np.asarray(observation)
-        rows = [self._row(_item(observation, i), _item(mask, i)) for i in range(len(first))]
-        actions = self.agent.act(*self._features(np.stack(rows), step), False).numpy()
-        return np.array([self._spaces.env_action(action.ravel()) for action in actions])
+        if part.shape == self._spaces.plain_shape:
+            rows = observation.astype(np.float32)
+        else:
+            each = range(len(first))
+            rows = np.stack([self._row(_item(observation, i), _item(mask, i)) for i in each])
+        actions = self.agent.act(*self._features(rows, step), False).numpy()
+        return self._spaces.env_action(actions.reshape(len(rows), -1))
 
     @torch.no_grad()
     def value(self, observation: Any, step: int = 0, mask: Any = None) -> float:
