@@ -130,7 +130,9 @@ def test_ppos_value_bias_is_that_of_its_exploring_policy(tmp_path):
     assert obtained == pytest.approx(1, abs=0.07)  # the mean of the allowed actions
 
 
-@pytest.mark.parametrize("overrides", ["train.rounds=300", "algo=ppo train.collect=128"])
+@pytest.mark.parametrize(
+    "overrides", ["train.rounds=300", "algo=ppo train.collect=128 train.lr=0.001"]
+)
 def test_a_picture_inside_a_dict_gets_a_trunk(tmp_path, overrides):
     quick = ("train.rounds=20", "train.lr=0.003", "train.batch_size=32", "eval.episodes=20")
     run = train(tmp_path, own("Signpost", *quick, *overrides.split()))[0]

@@ -162,7 +162,11 @@ def test_the_audits_command_runs_with_its_flag_anywhere(run):
 def test_the_probes_commands_run(run):
     result = ProbeResult("terminal", "fault", "ok", task_id="CartPole-v1")
     sweep_line, check_line = re.findall(r"(?m)^  (trunclab-.*)", repr(result))
-    assert "PPO" in run(sweep_line)
+    run(sweep_line)
+    assert sorted(x.name.split("-")[-2] for x in Path().glob("outputs/*/*-ppo-*")) == [
+        "bootstrap",
+        "terminal",
+    ]
     assert "No fault" in run(f"{check_line} --seconds 0.5")
 
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from support import RAW, box_spaces, built, config, continuous_spaces, rollout
 from test_actor_critic import actions_of, assert_moved_alike, copy_in, stacked, weights_of
 
+from trunclab.data.rollout_buffer import _shuffle
 from trunclab.nn import standardized
 from trunclab.streams import RNG, Stream
 
@@ -154,16 +155,30 @@ def test_a_round_of_ppo_agrees_with_stable_baselines3(kind, monkeypatch):
         before.append(weights(model.policy))
         copy_in(agent, seed, ours, before[seed])
         agent.rollouts.add(rollout(settings.mode, *arrays, **fields))
-    orders = np.random.default_rng(0).permuted(np.tile(np.arange(80), (3, 2, 1)), axis=2)
-    draws = iter(orders.argsort(axis=2) / 80)
-    monkeypatch.setattr(agent.rollouts._order, "uniform", lambda _: next(draws))
+    drawn, update = [], agent.update
+
+    def recording(batch):
+        drawn.append(agent.rollouts._rows[agent.rollouts._weight > 0].reshape(2, -1))
+        update(batch)
+
+    agent.update = recording
     agent.learn()
+    orders = np.hstack(drawn).reshape(2, 3, 80).swapaxes(0, 1)
+    assert (np.sort(orders) == np.arange(80)).all()
     # Its buffer lists one environment after the other.
     permutations = iter((orders % 2 * 40 + orders // 2).swapaxes(0, 1).reshape(6, 80))
     monkeypatch.setattr(np.random, "permutation", lambda _: next(permutations))
     for seed, model in enumerate(models):
         model.train()
         assert_moved_alike(agent, seed, ours, before[seed], weights(model.policy))
+
+
+def test_a_shuffle_gives_every_order_equally_often():
+    seeds = 6000
+    rows, weights = np.zeros((1, seeds, 3), np.int64), np.zeros((1, seeds, 3), np.float32)
+    draws = RNG(range(seeds), Stream.REPLAY).uniform(3)
+    _shuffle(draws, np.full(seeds, 3), np.ones((seeds, 3), bool), rows, weights)
+    assert np.unique(rows[0], axis=0, return_counts=True)[1] == pytest.approx([1000] * 6, rel=0.1)
 
 
 def with_constant_actor(spaces, outputs):

@@ -66,7 +66,7 @@ def test_a_noisy_task_gets_the_episodes_that_a_share_of_the_run_affords(tmp_path
     runs, final = trunclab.load_study(tmp_path).runs, trunclab.load_table(tmp_path, "evaluations")
     assert list(final.episodes) == [0.15 * 4000] * 2
     assert list(final.return_se) == pytest.approx([0.4 / 600**0.5] * 2, rel=0.1)
-    assert list(runs.random_return_se) == pytest.approx([0.4 / 400**0.5] * 2, rel=0.1)
+    assert list(runs.random_return_se) == pytest.approx([0.4 / 200**0.5] * 2, rel=0.1)
     assert [*final["return"], *runs.random_return] == pytest.approx([0.8] * 4, abs=0.06)
     assert list(final.success) == pytest.approx(list(final["return"]))
     written = trunclab.report(tmp_path)

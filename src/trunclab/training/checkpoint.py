@@ -19,6 +19,7 @@ Checkpoint = dict[str, dict[str, NDArray[Any]]]  # arrays by part and name
 NAME = "checkpoint.npz"
 _NUMPY: list[Any] = [np.ndarray, np.dtype, np.zeros(0).__reduce__()[0], np.int64().__reduce__()[0]]
 _NUMPY += {type(np.dtype(code)) for code in "?bhilqBHILQefd"}
+_NUMPY += [bytes]  # the data of an empty array
 
 
 def agent_state(agent: Agent, index: int) -> dict[str, NDArray[Any]]:
