@@ -10,7 +10,17 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from timing import baseline, edited_checkout, heading, in_turn, ours, peer, row, timed
+from timing import (
+    baseline,
+    edited_checkout,
+    heading,
+    in_turn,
+    ours,
+    peer,
+    released_checkout,
+    row,
+    timed,
+)
 
 import trunclab
 from trunclab.config.presets import make_config
@@ -84,6 +94,7 @@ EVALUATED = {
     "`env=lunarlander`": "env=lunarlander seeds=2",
     "`env=gym env.id=LunarLander-v3`": "env=gym env.id=LunarLander-v3 seeds=10",
 }
+MAZE, RELEASE_0_2 = "env=maze algo=tabular seeds=10", "d015a8e"
 OTHERS = {
     "one default cell, 1 seed": "seeds=1",
     "one default cell, 20 seeds": "seeds=20",
@@ -91,7 +102,6 @@ OTHERS = {
     "hidden layers of 100 and 50, batch 37": "algo.hidden=[100,50] train.batch_size=37",
     "TD3 on Pendulum": "env=pendulum algo=td3",
     "DQN on 84 x 84 images": f"{TASKS}:Pictures env.time_limit=100 seeds=2 train.steps=2000",
-    "tabular Q in the maze": "env=maze algo=tabular seeds=10",
 }
 
 
@@ -191,14 +201,21 @@ def evaluation(options: argparse.Namespace) -> None:
         row(name, f"{full:.2f}", f"{least:.2f}", f"{full / least - 1:.0%}")
 
 
+def tabular(options: argparse.Namespace) -> None:
+    with TemporaryDirectory() as folder:
+        checkouts = {"now": Path(), "0.2.0": released_checkout(Path(folder), RELEASE_0_2)}
+        measures = {k: partial(ours, f"{MAZE} {options.set}", x) for k, x in checkouts.items()}
+        now, then = in_turn(options.repeats, measures).values()
+    heading("work", "core-s a run", "in 0.2.0", "speed-up")
+    costs = (f"{each.core_seconds / each.runs:.2f}" for each in (now, then))
+    row(f"`{MAZE}`", *costs, f"{then.core_seconds / now.core_seconds:.1f}x")
+
+
 def others(options: argparse.Namespace) -> None:
-    checkouts = [Path(), *filter(None, [options.against])]
-    heading("work", "runs", "core-s a run", "peak MB", *["the other checkout"] * len(checkouts[1:]))
-    for name, work in OTHERS.items():
-        measures = {str(x): partial(ours, f"{work} {options.set}", x) for x in checkouts}
-        own, *other = in_turn(options.repeats, measures).values()
-        costs = [f"{each.core_seconds / each.runs:.2f}" for each in (own, *other)]
-        row(name, f"{own.runs:.0f}", costs[0], f"{own.megabytes:.0f}", *costs[1:])
+    measures = {name: partial(ours, f"{work} {options.set}") for name, work in OTHERS.items()}
+    heading("work", "runs", "core-s a run", "peak MB")
+    for name, cost in in_turn(options.repeats, measures).items():
+        row(name, cost.runs, f"{cost.core_seconds / cost.runs:.2f}", f"{cost.megabytes:.0f}")
 
 
 def commands(options: argparse.Namespace) -> None:
@@ -231,7 +248,8 @@ def commands(options: argparse.Namespace) -> None:
 
 def main() -> None:
     tables = {
-        x.__name__: x for x in (users_code, task_step, evaluation, features, others, commands)
+        x.__name__: x
+        for x in (users_code, task_step, evaluation, tabular, features, others, commands)
     }
     every = [*AGAINST_PEERS, *AGAINST_BASELINE, *tables]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
@@ -245,7 +263,6 @@ def main() -> None:
     )  # fmt: skip
     parser.add_argument("--set", default="", help="more overrides, for both sides")
     parser.add_argument("--peers", type=Path, default=Path(".venv/peers"), help="their venv")
-    parser.add_argument("--against", type=Path, help="another checkout, for the part `others`")
     arguments = parser.parse_args()
     parts = arguments.parts or [part for part in every if part != ON_REQUEST]
     if set(parts) - set(every):

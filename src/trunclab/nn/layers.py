@@ -35,14 +35,16 @@ def evaluating(network: nn.Module) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def in_eval_mode(modules: Iterable[nn.Module]) -> Iterator[None]:
+class in_eval_mode:
     """Unlike `eval()` and `train()`, it leaves each module as it found it."""
-    training = [module for module in modules if module.training]
-    for module in training:
-        vars(module)["training"] = False
-    try:
-        yield
-    finally:
-        for module in training:
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._training = [module for module in modules if module.training]
+
+    def __enter__(self) -> None:
+        for module in self._training:
+            vars(module)["training"] = False
+
+    def __exit__(self, *_: object) -> None:
+        for module in self._training:
             vars(module)["training"] = True

@@ -65,14 +65,19 @@ class Trainer:
 
     def train(self, share_of_job: float) -> None:
         rounds, first = self.config.train.rounds, self.done
+        log_every = math.ceil(rounds / LOGGED_ROUNDS)
         self.independence = Independence(self.agent)
         self._evaluate_if_due()  # a stop may have cut an evaluation short
-        while self.done < rounds and self.health.healthy.any() and not self.control.stopping:
+        while (
+            self.done < rounds
+            and len(self.health.faults) < len(self.runs)
+            and not self.control.stopping
+        ):
             self._resumable = False  # a round abandoned halfway leaves the last checkpoint standing
             self.independence.begin(self.done)
             metrics = self.play_round()
             self.done += 1
-            if self.done % math.ceil(rounds / LOGGED_ROUNDS) == 0 or self.done == rounds:
+            if self.done % log_every == 0 or self.done == rounds:
                 self._log_training(metrics)
             self._resumable = True
             self._evaluate_if_due()
