@@ -126,6 +126,21 @@ def of_torchs_layers(inputs, outputs):
     return nn.Sequential(*layers, nn.Linear(8, outputs))
 
 
+def exposed(inputs, outputs):
+    history.append(of_torchs_layers(inputs, outputs))
+    return history[-1]
+
+
+class Frozen(nn.Sequential):
+    def __init__(self, inputs, outputs):
+        super().__init__(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.Linear(8, outputs))
+
+    def train(self, mode=True):
+        super().train(mode)
+        self[1].eval()
+        return self
+
+
 def hooked(inputs, outputs):
     network = of_torchs_layers(inputs, outputs)
     network[1].register_forward_hook(lambda *_: None)

@@ -3,7 +3,6 @@
 import copy
 import math
 from dataclasses import replace
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -148,19 +147,6 @@ def test_a_target_follows_softly_or_exactly(tau, expected, fast):
     agent.target.update()
     assert target.flatten(1).unique(dim=1).ravel().tolist() == pytest.approx([expected, 3])
     assert torch.equal(target[0], online[0]) == (tau == 1)
-
-
-@pytest.mark.parametrize(("is_sealed", "calls"), [(True, 1), (False, 3)])
-@pytest.mark.parametrize("algo", ["dqn", "d3qn"])
-def test_only_a_sealed_learner_updates_without_running_python(algo, is_sealed, calls, monkeypatch):
-    monkeypatch.setattr("trunclab.jit.sealed.is_sealed", lambda _: is_sealed)
-    settings = config(algo=algo, seeds=SEEDS, train={"batch_size": SIZE, "grad_clip": 1.0})
-    agent, batch = built(settings, box_spaces(WIDTH, ACTIONS)), random_batch()
-    inputs = Inputs(agent.setup.stack, lambda: batch)
-    agent.update.objective = objective = Mock(wraps=agent.update.objective)
-    for _ in range(3):
-        agent.update(inputs.get())
-    assert objective.call_count == calls
 
 
 def eager(settings, spaces):

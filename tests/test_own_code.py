@@ -58,6 +58,7 @@ def test_skipping_our_own_python_changes_no_bit(tmp_path, monkeypatch, caplog, o
     settings = config("train.batch_size=8", "train.gamma=0.5", *overrides.split())
     for name in ("skipped", "run"):
         monkeypatch.setattr(sealed, "is_sealed", lambda _, name=name: name == "skipped")
+        monkeypatch.setattr(sealed, "_is_released", lambda *_, name=name: name == "skipped")
         train(tmp_path / name, settings)
     assert results(tmp_path / "skipped") == results(tmp_path / "run")
     assert "one seed at a time" not in caplog.text
@@ -82,8 +83,9 @@ def runs_of_python(tmp_path, *overrides):
 @pytest.mark.parametrize(
     ("override", "acts", "updates"),
     [
-        ("seeds=2", 1, 1),
-        ("algo.network=own_code:of_torchs_layers", 3, 2),  # once more, to see whose code it is
+        ("algo=d3qn", 3, 2),  # to compile it, to see whose code it is, and after the first update
+        ("algo.network=own_code:of_torchs_layers", 3, 2),
+        ("algo.network=own_code:exposed", 120, 36),
         ("algo.network=own_code:Annealing", 120, 36),
         ("algo.network=own_code:hooked", 120, 36),
         ("algo.objective=own_code:expected_sarsa", 13, 36),
@@ -92,7 +94,32 @@ def runs_of_python(tmp_path, *overrides):
     ],
 )
 def test_python_is_skipped_only_where_none_of_it_is_the_users(tmp_path, override, acts, updates):
-    assert runs_of_python(tmp_path, override, "train.epsilon.rounds=0") == [acts, updates]
+    assert runs_of_python(tmp_path, override, "seeds=1", "train.epsilon.rounds=0") == [
+        acts,
+        updates,
+    ]
+
+
+@pytest.mark.parametrize("words", ["algo=ppo", "algo=sac env=pendulum", "algo=tabular env=maze"])
+def test_every_algorithm_of_ours_runs_nothing_but_released_code(tmp_path, monkeypatch, words):
+    answers, observe = [], sealed.observed
+    monkeypatch.setattr(
+        sealed, "observed", lambda work: answers.append(observe(work)) or answers[-1]
+    )
+    train(tmp_path, config("train.collect=16", "env.time_limit=9", *words.split()))
+    assert len(answers) >= 3
+    assert all(is_released for _, is_released in answers)
+
+
+def test_a_global_hook_runs_at_every_call(tmp_path):
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert runs_of_python(tmp_path, "train.epsilon.rounds=0") == [120, 36]
+
+
+def test_a_layer_that_a_networks_own_train_freezes_stays_frozen(tmp_path):
+    run = train(tmp_path, small("algo.network=own_code:Frozen"))[0]
+    policy = trunclab.load_policy(run, network=own_code.Frozen)
+    assert policy.network.head[1].running_var.tolist() == [1] * 8
 
 
 @pytest.mark.parametrize(

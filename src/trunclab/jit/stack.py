@@ -47,6 +47,7 @@ class Stack:
         self.held: dict[Value, Held] = {}
         self.is_sealed = False  # whether the agent's class is released code; see sealed.py
         self.is_all_ours = False  # and whether it also has no network, objective or loss of a user
+        self.is_exposed = False  # whether a global leads to the agent, for any code to change it
         self.epoch = 0  # counts the times that other code has run, and may have changed a trace
         self.watched: list[tuple[Callable[[], Any], Any]] | None = None
         self.modules: Sequence[nn.Module] = ()

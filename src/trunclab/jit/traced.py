@@ -69,9 +69,9 @@ class Traced:
         has_grad: bool = True,
     ) -> None:  # fmt: skip
         self._stack, self._function, self._finish, self._view = stack, function, finish, view
-        self._may_skip, self._has_grad = may_skip, has_grad
+        self._may_skip, self._has_grad = may_skip and not stack.is_exposed, has_grad
         self._root, self._programs = Call(None, None, (), {}), 0
-        self._is_released: bool | None = None if may_skip else False  # None: not yet observed
+        self._is_released: bool | None = None if self._may_skip else False  # None: not yet observed
         self._last: Any = None  # argument, epoch, what was watched, and program
 
     def __call__(self, argument: Any = None) -> Any:
@@ -99,9 +99,7 @@ class Traced:
         watched: list[Any] = []
         stack.watched = watched
         try:
-            if stack.is_all_ours:
-                program, self._is_released = self._traced(argument), True
-            elif self._is_released is None and programs:
+            if self._is_released is None and programs:
                 program, self._is_released = sealed.observed(lambda: self._traced(argument))
             else:
                 program = self._traced(argument)
@@ -111,7 +109,7 @@ class Traced:
             raise GraphBreak(f"tracing it gave {explain(error)}{where(error)}") from error
         finally:
             stack.watched = None
-        if self._programs > programs and self._may_skip and not stack.is_all_ours:
+        if self._programs > programs and self._may_skip:
             self._is_released = None  # other calls may have come from other code
         stack.epoch += not self._is_released
         self._last = self._is_released and (argument, stack.epoch, watched, program)

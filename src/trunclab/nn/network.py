@@ -53,6 +53,9 @@ class Network(nn.Module):
         self.is_users = "network" in setup.plugins
         if own := setup.plugin("network", hidden=hidden):
             self.head = own(inputs, outputs)
+            for module in self.modules():  # a `train` of its own may keep a layer frozen
+                if type(module).train is not nn.Module.train:
+                    module.train(module.training)
         else:
             widths = (inputs, *hidden)
             self.hidden.extend(_linear(*sizes, gain) for sizes in pairwise(widths))

@@ -1,7 +1,6 @@
 """From settings to an agent whose code, written for one seed, runs for a whole stack."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -83,8 +82,10 @@ def build(config: Config, spaces: Spaces, plugins: Plugins, is_eager: bool) -> A
     is_sealed = config.fast and sealed.is_sealed(plugins["agent"])
     is_all_ours = is_sealed and len(plugins) == 1
     shared = None if is_all_ours else PythonState(plugins)
-    with _unchanged(shared if len(config.seeds) > 1 else None, plugins):
-        agent = construct(config, spaces, plugins, config.mode, is_eager=is_eager)
+    agent = construct(config, spaces, plugins, config.mode, is_eager=is_eager)
+    is_exposed = shared is not None and shared.digest != PythonState(plugins).digest
+    if is_exposed and len(config.seeds) > 1:
+        raise Fallback("its constructor changes a variable that all seeds would share")
     alone = (replace(config, seeds=(seed,), device="cpu") for seed in config.seeds[1:])
     others = [construct(each, spaces, plugins, config.mode) for each in alone]
     states = [PythonState(each, follows_code=False, with_values=False) for each in (agent, *others)]
@@ -95,6 +96,7 @@ def build(config: Config, spaces: Spaces, plugins: Plugins, is_eager: bool) -> A
 
     setup = agent.setup
     setup.stack.is_sealed, setup.stack.is_all_ours = is_sealed, is_all_ours
+    setup.stack.is_exposed = is_exposed
     constants = set(map(id, shared.of_kind(Tensor))) if shared else set()
     tensors = [_without(state.of_kind(Tensor), constants) for state in states]
     setup.stack.hold(tensors, states[0].of_kind(nn.Module))
@@ -107,13 +109,6 @@ def needs_real_tensors(agent: Agent, state: PythonState) -> str | None:
     if state.of_kind(torch.optim.Optimizer):
         return "it has an optimiser of torch.optim"
     return "it has an `observe` of its own" if agent.observes else None
-
-
-@contextmanager
-def _unchanged(before: PythonState | None, plugins: Plugins) -> Iterator[None]:
-    yield
-    if before and before.digest != PythonState(plugins).digest:
-        raise Fallback("its constructor changes a variable that all seeds would share")
 
 
 def _without(tensors: Sequence[Tensor], ids: set[int]) -> list[Tensor]:
