@@ -53,7 +53,7 @@ class Globals:
         _PYTHON_STATE[:] = self._python
         _PYTHON.gauss_next = self._gauss
         if self._others:
-            for (_, write), state in zip(self._accessors, self._states):  # noqa: B905
+            for (_, write), state in zip(self._accessors, self._states, strict=True):
                 write(state)
 
     def save(self) -> None:

@@ -63,7 +63,7 @@ class Value:
 
 class Placeholder(Tensor):
     value: Value | None
-    # Torch's own getters would pass through the trace, at 30 times the cost.
+    # Torch's own getters would pass through the trace, which is slow.
     shape: Any = None
     dtype: Any = None
     device: Any = None

@@ -28,7 +28,6 @@ class Normalizer:
         # On a CPU these are the features' own buffers.
         self._buffers = [setup.features.get_buffer(name) for name in SCALES]
         self._mean, self._deviation, self._reward_scale = (x.cpu().numpy() for x in self._buffers)
-        self._is_shared = self._buffers[0].is_cpu
 
     def observe(self, rollout: Rollout) -> None:
         steps = rollout.steps
@@ -58,7 +57,7 @@ class Normalizer:
         self._send()
 
     def _send(self) -> None:
-        if not self._is_shared:
+        if not self._buffers[0].is_cpu:
             for name, buffer in zip(SCALES, self._buffers, strict=True):
                 buffer.copy_(torch.from_numpy(self._arrays()[name]))
 
