@@ -15,6 +15,7 @@ ppo:
   gae_lambda: 0.95
   entropy: 0.0 # the weight of its bonus
   value_weight: 0.5
+  value_clip: null # how far a value may move in a round before its loss is clipped
   initial_std: 1.0 # of Box actions, which run from -1 to 1
 
 train:

@@ -93,3 +93,15 @@ sweeps:
   - {task: maze, algo: tabular, limit: 200, vary: {train.buffer_size: [100]}}
 
 quick: [cartpole-dqn-500, queue-dqn-15, reacher-ppo-50, reacher-sac-50]
+
+# CleanRL's PPO on HalfCheetah-v4, with its published settings and a fixed number of seeds. A seed's
+# score is theirs: the mean return of its last 100 training episodes. Seeds 500 to 509 showed two gaits
+# with nothing between 1,850 and 2,300, so a mean over all seeds would say little. Three tests are made,
+# two-sided at 5% with Holm's correction: Mann-Whitney on all seeds; Fisher's exact test on how many
+# find the fast gait; and Welch's t-test within the slow gait, where the published score lies.
+cleanrl:
+  seeds: 24
+  fast_gait: 2000
+  words: env=gym env.id=HalfCheetah-v4 algo=ppo ppo.value_weight=0.25 ppo.value_clip=0.2
+    train.rounds=488 train.collect=2048 train.envs=1 train.lr=3e-4 train.grad_clip=0.5
+    eval.episodes=5 eval.value_episodes=1 eval.every=null

@@ -24,6 +24,7 @@ class Settings:
     entropy: Weight
     value_weight: Weight
     initial_std: Positive
+    value_clip: Positive | None = None
 
 
 class ActorCritic(nn.Module):
@@ -74,6 +75,10 @@ def clipped_surrogate(agent: "PPO", batch: Minibatch) -> dict[str, Tensor]:
     surrogate = torch.minimum(ratio * advantage, clipped * advantage)
     value = network.value(batch.observation)
     value_loss = agent.setup.loss(value, batch.target)
+    if ppo.value_clip:  # the critic gains nothing by moving further from its old value
+        old = batch.target - batch.advantage
+        near = old + (value - old).clamp(-ppo.value_clip, ppo.value_clip)
+        value_loss = torch.maximum(value_loss, agent.setup.loss(near, batch.target))
     return {
         "loss": ppo.value_weight * value_loss - surrogate - ppo.entropy * entropy,
         "q_mean": value,
