@@ -1,6 +1,8 @@
 """atlas.yaml, spelled out as studies."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import yaml
@@ -11,13 +13,15 @@ TASKS = DESIGN["tasks"]
 
 @dataclass(frozen=True)
 class Study:
+    part: str
     task: str
     algo: str
     limit: int
-    modes: str
-    max_seeds: int
+    modes: str = "two"
+    seeds: int | str = "auto"
+    max_seeds: int | None = None
     words: str = ""
-    change: str = ""  # what a sweep alters, besides the limit
+    change: str = ""  # what tells it from others of the same task, algorithm and limit
 
     @property
     def name(self) -> str:
@@ -31,30 +35,37 @@ class Study:
     @property
     def overrides(self) -> list[str]:
         task = TASKS[self.task]
-        return (
-            f"{task['words']} algo={self.algo} {self.words} {self.change} "
+        words = (
+            f"{task['words']} algo={self.algo} {self.words} "
             f"truncation_mode={','.join(DESIGN['modes'][self.modes])} "
-            f"env.time_limit={self.limit} eval.time_limit={task['limits'][0]} eval.every=null "
-            f"seeds=auto max_seeds={self.max_seeds} claims=performance "
-            f"margin={DESIGN['margin'] * self.span:.6g}"
+            f"env.time_limit={self.limit} eval.time_limit={task['limits'][0]} "
+            f"seeds={self.seeds} claims=performance margin={DESIGN['margin'] * self.span:.6g}"
         ).split()
+        words += [f"max_seeds={self.max_seeds}"] * bool(self.max_seeds)
+        return words + ["eval.every=0.25"] * ("eval.every=null" not in words)
 
 
 def studies() -> list[Study]:
-    """Those that form the rule come first."""
+    """Those that form the forecast come first."""
     found = [
-        Study(limit=limit, **entry)
-        for entry in DESIGN["map"]
-        for limit in TASKS[entry["task"]]["limits"]
+        study
+        for part, entries in DESIGN["parts"].items()
+        for entry in entries
+        for study in _spelled_out(part, **entry)
     ]
-    named = {study.name: study for study in found}
-    for sweep in DESIGN["sweeps"]:
-        base = replace(named["{task}-{algo}-{limit}".format(**sweep)], modes="two")
-        for key, values in sweep["vary"].items():
-            found += [
-                replace(base, limit=value)
-                if key == "env.time_limit"
-                else replace(base, change=f"{key}={value}")
-                for value in values
-            ]
-    return sorted(found, key=lambda study: TASKS[study.task]["role"] == "test")
+    roles = ["form", "none", "test"]
+    return sorted(found, key=lambda study: roles.index(TASKS[study.task]["role"]))
+
+
+def _spelled_out(
+    part: str, task: str, limits=(), words="", changes=None, offsets=(), gamma=None, **same
+) -> Iterator[Study]:
+    discount = f"gamma{gamma}-" * bool(gamma)
+    changes = changes or {
+        f"{discount}offset{offset:+g}": f"reward=offset reward.kwargs.offset={offset}"
+        + f" train.gamma={gamma}" * bool(gamma)
+        for offset in offsets
+    }
+    for limit, change in product(limits or TASKS[task]["limits"], changes or [""]):
+        own = f"{words} {changes.get(change, '')}"
+        yield Study(part, task, limit=limit, words=own, change=change, **same)

@@ -139,7 +139,8 @@ class Env:
             raise ValueError(
                 "give exactly one of env.id and env.factory, as in env=gym env.id=Acrobot-v1"
             )
-        taken = [*TABLES["episodes"], *TABLES["evaluations"], "return_se", "episodes", *RUN_KEYS]
+        taken = [*TABLES["episodes"], *TABLES["evaluations"], *RUN_KEYS]
+        taken += ["return_se", "episodes", "false_reward", "td_error"]
         for key in self.log_info:
             if key.lower() in taken:
                 raise ValueError(f"env.log_info: {key} is repeated, or names a column of our own")

@@ -44,6 +44,11 @@ def shaped(step: Step, penalty: float = -100.0) -> Any:
     return np.where(step.terminated, penalty, 1.0 / (step.t + 1.0) ** 2)
 
 
+@batched
+def with_offset(step: Step, offset: float) -> Any:
+    return step.reward + offset
+
+
 def load_reward(settings: Reward) -> Callable[[Step], NDArray[np.float64]]:
     """The configured function, as one that takes many steps."""
     target = resolve("reward.function", settings.function)

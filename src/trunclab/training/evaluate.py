@@ -80,13 +80,14 @@ class Evaluator:
                 self._play_at_random(envs, seeds, is_final, "random_return")
                 envs.close()
                 envs = opened.enter_context(self._envs(config.env, takes_over=False))
-            predicted, obtained = self._values(envs, seeds, rollouts)
+            predicted, obtained, false_reward, td_error = self._values(envs, seeds, rollouts)
             error = self.exact.errors() if self.exact else np.full(len(seeds), np.nan)
             if not is_held_out:
                 self._play_at_random(envs, seeds, is_final, "random_return")
             self._play_at_random(envs, seeds, is_final, "random_training_return")
         values = {"predicted": predicted, "obtained": obtained, "bias": predicted - obtained}
-        return columns | {f"value_{k}": v for k, v in (values | {"error": error}).items()}, faults
+        columns |= {f"value_{k}": v for k, v in (values | {"error": error}).items()}
+        return columns | {"false_reward": false_reward, "td_error": td_error}, faults
 
     def _play_at_random(self, envs: EnvBatch, seeds: Array, is_final: bool, name: str) -> None:
         """Score a random policy as the greedy one is scored, or as training is."""
@@ -125,13 +126,14 @@ class Evaluator:
         return Effort(fewest, steps, self.tally.extremes)
 
     def _values(self, envs: EnvBatch, seeds: Array, rollouts: int) -> Array:
-        """Mean value, and mean discounted return that followed, of the states within the limit.
+        """Of the states within the limit: their mean value, the mean discounted return that
+        followed, and the root mean squares of `terminal`'s false reward and of the TD error.
 
         A `time_aware` agent's future ends at the limit. Any other is taken to estimate the task
         without a limit, so it plays on until the discount has made the rest negligible.
         """
         if not (rollouts and seeds.any()):
-            return np.full((2, len(seeds)), np.nan)
+            return np.full((4, len(seeds)), np.nan)
         gamma, has_deadline = self.config.train.gamma, self.setup.mode.has_deadline
         valued, horizon = self.limit or VALUED_STEPS, _horizon(gamma)
         limit = None if has_deadline else valued + int(min(horizon, LONGEST_HORIZON))
@@ -139,6 +141,8 @@ class Evaluator:
         played = self._valued_steps(self._collector(envs, limit), seeds, rollouts, faults)
         steps = np.concatenate([np.zeros(0, STEP), *played])
         means = _value_means(steps, len(seeds), gamma, valued, has_deadline)
+        if has_deadline or not self.limit:
+            means[2:] = np.nan
 
         # An environment need not work past its own limit, so this costs only the measurement.
         whys = {index: f"past the time limit {why}" for index, why in faults.items()}
@@ -197,11 +201,14 @@ def _horizon(gamma: float) -> float:
 
 @njit(cache=True, error_model="numpy")
 def _value_means(steps: Array, seeds: int, gamma: float, valued: int, has_deadline: bool) -> Array:
-    future, sums, counts = np.zeros(seeds), np.zeros((2, seeds)), np.zeros(seeds)
+    """The false reward is gamma V(s') on the step that reaches the limit, and 0 on the others."""
+    future, next_value = np.zeros(seeds), np.zeros(seeds)
+    sums, counts = np.zeros((4, seeds)), np.zeros(seeds)
     for step in steps[::-1]:
         index = step.seed
+        bootstrap, next_value[index] = gamma * next_value[index], step.value
         if step.terminated or (step.truncated and has_deadline):
-            future[index] = step.shaped
+            future[index], bootstrap = step.shaped, 0.0
         elif step.truncated:
             future[index] = step.value  # nothing later was seen, so the estimate stands in
             continue
@@ -210,5 +217,9 @@ def _value_means(steps: Array, seeds: int, gamma: float, valued: int, has_deadli
         if step.t < valued:
             sums[0, index] += step.value
             sums[1, index] += future[index]
+            sums[2, index] += bootstrap**2 * (step.t + 1 == valued)
+            sums[3, index] += (step.shaped + bootstrap - step.value) ** 2
             counts[index] += 1
-    return sums / counts
+    means = sums / counts
+    means[2:] = np.sqrt(means[2:])
+    return means
