@@ -10,11 +10,11 @@ algo:
     train.n_step, train.target_every, train.tau, train.epsilon]
 
 ppo:
-  epochs: 10 # passes over a round's steps
-  clip: 0.2
+  epochs: 10 # passes over a round's steps, in minibatches of train.batch_size
+  clip: 0.2 # of the probability ratio
   gae_lambda: 0.95
   entropy: 0.0 # the weight of its bonus
-  value_weight: 0.5
+  value_weight: 0.5 # of the critic's loss
   value_clip: null # how far a value may move in a round before its loss is clipped
   initial_std: 1.0 # of Box actions, which run from -1 to 1
 

@@ -3,6 +3,10 @@
 A report counts as wrong if any of its tests is wrong at any look, so no way of choosing when to
 stop can do worse. The claims' metrics and the groups are independent, which is the hardest case.
 Several groups are taken for different tasks, and their overall verdicts count too.
+
+It looks at every count from 3 to 40 seeds, and then at every tenth. For findings the two arms are
+alike. For equivalences one arm alone has the shape, and falls short by exactly the margin; a verdict
+that met no collapse and stated a rate above the true one is right.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Do the defaults get the right scores and verdicts, on tasks in ugly units?
 
-Each study is `env=gym`, a task of proving_tasks.py, an algorithm and `truncation=on,off`.
+Each study is `env=gym`, a task of proving_tasks.py, an algorithm and `truncation=on,off`. It is right
+if the median greedy returns are near the known ones, `terminal` is never preferred, and `bootstrap`
+is found better where it is. The tasks were designed on seeds from 100 up, and run on seeds from 0.
+All of it takes about an hour and a half on two cores.
 """
 
 import argparse
@@ -30,10 +33,10 @@ CORRIDOR = 10 / 0.6 - 0.2 / 0.6**2 * (1 - 0.25**10)
 ANSWERS = {
     "endless": Answer(-60_000, values=(-300 * 100, -300 / (1 - 0.99 * (1 - 1 / 200)))),
     # PPO and SAC stop exploring the loop before they have learned that it beats so large a prize.
-    "wage": Answer(200, 80, algorithms=("dqn",)),
+    "wage": Answer(200, 80, algorithms=("dqn",)),  # PPO and SAC settle for its early prize
     "wage_in_dollars": Answer(100_000, 62_000),
     "wage_in_mills": Answer(0.1, 0.062),
-    "toll": Answer(-56, -100),
+    "toll": Answer(-56, -100),  # one PPO seed in four finds no way out, so that takes 20 seeds
     "toll_with_frame_skip": Answer(-228, -400),
     "toll_under_a_monitor": Answer(-57_000, -100_000),
     "thermostat": Answer(-2.8 * 5000),

@@ -1,4 +1,9 @@
-"""From the record of a learner's choices to a verdict, or to the reason why there is none yet."""
+"""From the record of a learner's choices to a verdict, or to the reason why there is none yet.
+
+Each question is asked in three or more states, some with the doors swapped, and all must agree. A
+learner that is still midway takes the bonus, which looks like "no", so it must first have passed a
+harder control question. Steps of a greedy evaluation do not count.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
