@@ -11,7 +11,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from support import RAW, box_spaces, built, config, continuous_spaces, rollout
 from test_actor_critic import actions_of, assert_moved_alike, copy_in, stacked, weights_of
 
-from trunclab.data.rollout_buffer import _shuffle
+from trunclab.algorithms.ppo import clipped_surrogate
+from trunclab.data.rollout_buffer import Minibatch, _shuffle
 from trunclab.nn import standardized
 from trunclab.streams import RNG, Stream
 
@@ -75,6 +76,18 @@ def test_a_trace_stays_in_its_own_environment():
 def test_advantages_are_standardized_without_padding():
     x, weight = torch.tensor([10.0, 30.0, 50.0, -999.0]), torch.tensor([1, 1, 1, 0]) / 3
     torch.testing.assert_close(standardized(x, weight)[:3], torch.tensor([-1.0, 0, 1]))
+
+
+@pytest.mark.parametrize(("clip", "losses"), [("null", [1, 1, 16, 4]), (2, [1, 4, 16, 4])])
+def test_a_value_clip_takes_the_larger_of_the_two_losses(clip, losses):
+    settings = ppo(f"ppo.value_clip={clip}", "seeds=1", "algo.hidden=[]")
+    agent = built(settings, box_spaces(1, 2), is_eager=True)
+    copy_in(agent, 0, agent.network.critic.parameters(), [1.0, 0.0])
+    # The old values were 5. The new ones moved a little, too far, the wrong way, and past the target.
+    value, target = torch.tensor([[6.0, 8, 2, 9], [7, 9, 6, 7]])
+    zeros, weight = torch.zeros(4), torch.full((4,), 0.25)
+    batch = Minibatch(value[:, None], None, zeros.long(), zeros, target - 5, target, weight)
+    assert clipped_surrogate(agent, batch)["value_loss"].tolist() == losses
 
 
 FACTORED = replace(

@@ -5,9 +5,10 @@ from itertools import product
 import numpy as np
 import pytest
 from own_tasks import Carousel
-from support import ALGORITHMS, config, toy, train
+from support import ALGORITHMS, config, steps_array, toy, train
 
 import trunclab
+from trunclab.training.evaluate import _value_means
 from trunclab.truncation import LAST, MODES, NEXT, RESET, treat
 
 # At a timeout: bootstraps, told termination, told timeout, learned from, successor, runs on.
@@ -160,3 +161,24 @@ def test_on_and_off_are_identical_until_the_first_timeout(tmp_path):
         assert on.env_steps[first] > 150  # so updates had begun
         assert on.length[: first + 1].equals(off.length[: first + 1])
         assert not on.length.equals(off.length)
+
+
+def test_the_false_reward_and_the_td_error_by_hand():
+    # The limit is 2 and gamma 1/2. The second episode terminates on the limit's own step.
+    steps = steps_array(
+        t=[0, 1, 2, 0, 1], value=[4, 8, 12, 2, 6], shaped=[1, 3, 0, 1, 4],
+        truncated=[0, 0, 1, 0, 0], terminated=[0, 0, 0, 0, 1],
+    )  # fmt: skip
+    false_reward, td_error = _value_means(steps, 1, 0.5, 2, False)[2:, 0]
+    assert false_reward == pytest.approx(np.sqrt(6**2 / 4))
+    assert td_error == pytest.approx(np.sqrt((1 + 1 + 2**2 + 2**2) / 4))
+
+
+def test_an_offset_reaches_the_td_error_and_not_the_score(tmp_path):
+    words = ("env=endless", "reward=offset", "reward.kwargs.offset=-3", "seeds=1")
+    train(tmp_path, config(*words))
+    final = trunclab.load_table(tmp_path, "evaluations").iloc[-1]
+    value = final.value_predicted  # of the one state; gamma is 0.9 and the limit 5
+    assert final["return"] == 5
+    assert final.false_reward == pytest.approx(0.9 * abs(value) / np.sqrt(5))
+    assert final.td_error == pytest.approx(abs(1 - 3 + 0.9 * value - value))
