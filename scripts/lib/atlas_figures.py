@@ -1,4 +1,4 @@
-"""The atlas's two figures, from the rows of `atlas_rule.outcomes`."""
+"""The atlas's figures, from the rows of `atlas_rule.outcomes`."""
 
 from itertools import groupby, product
 
@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from trunclab.analysis.figures import LOOKS, STYLE
+from trunclab.analysis.figures import STYLE
 from trunclab.analysis.groups import ALGORITHMS
 
 KINDS = {
@@ -26,20 +26,15 @@ TARGETS = {
     "drop": "not learned from",
     "time_aware": "r, with a clock",
 }
-SWEPT = {
-    "time_limit": "training limit",
-    "gamma": "discount",
-    "buffer_size": "replay buffer",
-    "loss": "loss",
-}
 MARGIN = 100 * DESIGN["margin"]
+COLOURS = {"ppo": "#0072B2", "sac": "#D55E00", "td3": "#009E73", "dqn": "#CC79A7"}
 EQUAL, OPEN = "#E4E4E4", "#9A9A9A"
 
 
 @matplotlib.rc_context(STYLE)
 def map_figure(greedy: pd.DataFrame) -> Figure:
     """A row for each task and algorithm, and a column for each mode and limit."""
-    greedy = greedy[greedy.setting.fillna("") == ""]
+    greedy = greedy[greedy.part == "map"]
     lines = sorted(
         set(zip(greedy.kind, greedy.task, greedy.algo, strict=True)),
         key=lambda line: ([*KINDS].index(line[0]), [*TASKS].index(line[1]), line[2]),
@@ -51,14 +46,11 @@ def map_figure(greedy: pd.DataFrame) -> Figure:
         for _, task, algo in own:
             y += 1
             title, limits = TASKS[task]["title"], TASKS[task]["limits"]
-            star = " *" * (TASKS[task]["role"] == "test")
-            axes.text(-4.7, y, f"{title}, {ALGORITHMS[algo]}{star}", va="center")
-            axes.text(-0.65, y, "{} / {}".format(*limits), ha="right", va="center", color="0.35")
+            axes.text(-4.7, y, f"{title}, {ALGORITHMS[algo]}", va="center")
+            axes.text(-0.65, y, " / ".join(map(str, limits)), ha="right", va="center", color="0.35")
             for row in greedy[(greedy.task == task) & (greedy.algo == algo)].itertuples():
-                if row.time_limit in limits:
-                    _tile(
-                        axes, 2.25 * [*TARGETS].index(row.b) + limits.index(row.time_limit), y, row
-                    )
+                x = 2.25 * [*TARGETS].index(row.b) + limits.index(row.time_limit)
+                _tile(axes, x, y, row)
         y += 1.1
     axes.text(-0.65, 0.1, "trained at", ha="right", va="center", color="0.35")
     for (index, mode), short in product(enumerate(TARGETS), (0, 1)):
@@ -80,7 +72,6 @@ def map_figure(greedy: pd.DataFrame) -> Figure:
         f"the same, within {MARGIN:g}%": Patch(facecolor=EQUAL),
         "? not settled": Patch(facecolor="white", edgecolor=OPEN),
         "blank: not run": Patch(visible=False),
-        "* held out from the rule": Patch(visible=False),
     }
     figure.legend(key.values(), key, loc="outside lower center", ncols=6, columnspacing=1)
     return figure
@@ -105,45 +96,43 @@ def _colour(cost: float) -> tuple:
 
 
 @matplotlib.rc_context(STYLE)
-def sweep_figure(greedy: pd.DataFrame) -> Figure:
-    """What `terminal` costs as one setting moves away from the map's."""
-    figure = Figure(figsize=(9.6, 3.6), layout="constrained")
-    panels = dict(
-        zip(SWEPT, figure.subplots(1, 4, sharey=True, width_ratios=(4, 4, 4, 3)), strict=True)
-    )
-    greedy, key = greedy[greedy.b == "terminal"], {}
-    for index, (sweep, look) in enumerate(zip(DESIGN["sweeps"], LOOKS.values(), strict=False)):
-        own = greedy[(greedy.task == sweep["task"]) & (greedy.algo == sweep["algo"])]
-        base = own[own.study == "{task}-{algo}-{limit}".format(**sweep)].iloc[0]
-        for column in (name.rpartition(".")[2] for name in sweep["vary"]):
-            held = [other for other in SWEPT if other != column]
-            line = own[(own[held] == base[held]).all(axis=1)]
-            line = line.sort_values(column, ascending=column != "loss")
-            x = line[column]
-            if column in ("gamma", "loss"):
-                x = 1 / (1 - x) if column == "gamma" else (x == "huber") + 0.05 * (index - 2)
-            name = f"{TASKS[sweep['task']]['title']}, {ALGORITHMS[sweep['algo']]}"
-            name += f" (limit {sweep['limit']})"
-            key[name] = panels[column].errorbar(
-                x,
-                line.cost,
-                line.radius,
-                color=look.colour,
-                marker=look.marker,
-                ms=4,
-                elinewidth=0.7,
-            )[0]
-    ticks = {
-        "time_limit": {n: str(n) for n in (25, 50, 100, 200, 500)},
-        "gamma": {1 / (1 - gamma): str(gamma) for gamma in (0.9, 0.95, 0.98, 0.99)},
-        "buffer_size": {100: "10²", 10**4: "10⁴", 10**6: "10⁶"},
-        "loss": {0: "squared", 1: "Huber"},
-    }
-    for column, axes in panels.items():
+def offset_figure(greedy: pd.DataFrame) -> Figure:
+    """What `terminal` costs as a constant is added to every reward."""
+    figure, key = Figure(figsize=(9.6, 3.3), layout="constrained"), {}
+    greedy = greedy[greedy.b == "terminal"]
+    varied = greedy[greedy.part == "offsets"].groupby(["task", "time_limit", "gamma"], sort=False)
+    panels = figure.subplots(1, len(varied), sharey=True, squeeze=False)[0]
+    for axes, ((task, limit, gamma), _) in zip(panels, varied, strict=True):
+        own = greedy.query("task == @task and time_limit == @limit and gamma == @gamma")
+        own = own.query("part != 'settings' and algo != 'td3'").sort_values("reward_offset")
+        for algo, line in own.groupby("algo"):
+            key[ALGORITHMS[algo]] = axes.errorbar(
+                line.reward_offset, line.cost, line.radius, c=COLOURS[algo], marker="o", ms=4,
+                elinewidth=0.5,
+            )[0]  # fmt: skip
         axes.axhspan(-MARGIN, MARGIN, color=EQUAL, lw=0)
-        axes.set(xlabel=SWEPT[column], xscale="linear" if column == "loss" else "log")
-        axes.set_xticks(list(ticks[column]), ticks[column].values())
-        axes.minorticks_off()
-    panels["time_limit"].set_ylabel("cost of terminal, in % of the span")
-    figure.legend(key.values(), key, loc="outside upper center", ncols=3)
+        axes.set(title=f"{TASKS[task]['title']}\nlimit {limit}, discount {gamma}")
+    panels[0].set(ylabel="cost of terminal, in % of the span", ylim=(-25, 135))
+    figure.supxlabel("constant added to every reward", size=9)
+    figure.legend(key.values(), key, loc="outside right upper")
+    return figure
+
+
+@matplotlib.rc_context(STYLE)
+def forecast_figure(cases: pd.DataFrame) -> Figure:
+    """What `terminal` cost, against the forecast from the runs of `bootstrap`."""
+    figure, key = Figure(figsize=(9.6, 3.3), layout="constrained"), {}
+    titles = {"form": "tasks that it was chosen on", "test": "held-out tasks"}
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    for axes, (role, title) in zip(panels, titles.items(), strict=True):
+        for algo, own in cases[cases.role == role].groupby("algo"):
+            ratio = own[DESIGN["forecast"]["ratio"]]
+            key[ALGORITHMS[algo]] = axes.scatter(ratio, own.cost, 18, COLOURS[algo], clip_on=False)
+        axes.axhline(100 * DESIGN["harm"], color=OPEN, lw=0.7)
+        axes.axvline(DESIGN["forecast"]["threshold"], color=OPEN, lw=0.7)
+        axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(title=title, xlabel="false reward / TD error, under bootstrap")
+    panels[0].set(ylabel="cost of terminal, in % of the span", xlim=(0, None))
+    figure.legend(key.values(), key, loc="outside right upper")
     return figure

@@ -1,9 +1,11 @@
-"""What each comparison of the atlas came to, and how the practitioner's rule fares."""
+"""What each comparison of the atlas came to, and how well the cost of `terminal` is forecast."""
 
 import numpy as np
 import pandas as pd
+from atlas_design import DESIGN
 
-SETTLED = ("worse", "better", "same")
+OUTCOMES = ["worse", "better", "same", "open", "no answer"]
+QUARTERS = range(1, 5)
 
 
 def outcomes(table: pd.DataFrame) -> pd.DataFrame:
@@ -26,20 +28,26 @@ def outcomes(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def is_at_risk(rows: pd.DataFrame) -> pd.Series:
-    """The rule, from what a user of that mode can see. It was formed on the `form` tasks alone."""
+    """The rule of limit and discount: most episodes time out, within ten horizons."""
     horizons = (rows.time_limit * (1 - rows.gamma)).round(6)
-    return rows.b.isin(["terminal", "leak"]) & (rows.timeout_fraction_b > 0.5) & (horizons < 10)
+    return (rows.timeout_fraction_b > 0.5) & (horizons < 10)
 
 
-def score(greedy: pd.DataFrame) -> pd.DataFrame:
-    """How many comparisons came to each outcome. Deadlines and clocks are not the rule's matter."""
-    rows = greedy[(greedy.kind != "deadline") & (greedy.b != "time_aware")]
-    says = is_at_risk(rows).map({True: "at risk", False: "safe"}).rename("the rule says")
-    counts = pd.crosstab([rows.role, says], rows.outcome)
-    return counts.reindex(columns=[*SETTLED, "open", "no answer"], fill_value=0)
+def candidates(seeds: pd.DataFrame) -> pd.DataFrame:
+    """For each run of `bootstrap`, the ways to set its false reward against its TD errors."""
+    runs = seeds.dropna(subset="td_error_4").set_index(["study", "seed"])
+    false, td = (runs[[f"{x}_{q}" for q in QUARTERS]].to_numpy() for x in ("false_reward", "td_error"))
+    ratios = pd.DataFrame(false / td, runs.index, [f"quarter {q}" for q in QUARTERS])
+    return ratios.assign(
+        pooled=np.sqrt((false**2).sum(1) / (td**2).sum(1)),
+        mean=ratios.mean(axis=1),
+        least=ratios.min(axis=1),
+        most=ratios.max(axis=1),
+    )
 
 
-def summary(greedy: pd.DataFrame) -> str:
-    settled, counts = greedy.outcome.isin(SETTLED).sum(), score(greedy)
-    text = f"{settled} of {len(greedy)} comparisons on the greedy return are settled."
-    return f"{text}\n\n{counts.to_string()}" if len(counts) else text
+def forecast_cases(greedy: pd.DataFrame, seeds: pd.DataFrame) -> pd.DataFrame:
+    """The studies that have a forecast, with each candidate's median over their seeds."""
+    rows = greedy[(greedy.b == "terminal") & (greedy.role != "none") & (greedy.part != "shortpole")]
+    rows = rows.assign(is_harmed=rows.cost > 100 * DESIGN["harm"], is_at_risk=is_at_risk(rows))
+    return rows.join(candidates(seeds).groupby("study").median(), on="study", how="inner")
