@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 from atlas_design import DESIGN, Study, studies
-from atlas_tables import store
+from atlas_figures import forecast_figure, map_figure, offset_figure
+from atlas_rule import forecast_cases, outcomes, summary
+from atlas_tables import COMPARISONS, SEEDS, store
 from joblib import cpu_count
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -34,6 +36,18 @@ def train(study: Study, out: Path) -> bool:
     return is_whole
 
 
+def draw(data: Path, figures: Path) -> None:
+    greedy, seeds = outcomes(pd.read_csv(data / COMPARISONS)), pd.read_csv(data / SEEDS)
+    drawn = {
+        "atlas": map_figure(greedy),
+        "atlas-offsets": offset_figure(greedy),
+        "atlas-forecast": forecast_figure(*forecast_cases(greedy, seeds)),
+    }
+    for name, figure in drawn.items():
+        figure.savefig(figures / f"{name}.png", dpi=130)
+    print(f"{summary(greedy, seeds)}\n\nFigures: {figures}")
+
+
 def is_named(study: Study, pattern: str) -> bool:
     return study.part == pattern or fnmatch(study.name, pattern)
 
@@ -43,6 +57,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="only these parts or studies, as in 'pendulum-*'")
     parser.add_argument("--quick", action="store_true", help="only a few cheap ones")
     parser.add_argument("--list", action="store_true", help="print each study's own command")
+    parser.add_argument("--draw", action="store_true", help="only redraw from the stored tables")
     parser.add_argument("--out", type=Path, default=HOME, help="in place of outputs/atlas")
     parser.add_argument("--jobs", type=int, default=cpu_count(), help="studies at a time")
     arguments = parser.parse_args()
@@ -57,9 +72,12 @@ def main() -> None:
             print(f"# {study.name}\npython train.py -m", *study.overrides)
         return
 
+    data, figures = (ROOT / "docs/data", ROOT / "docs/figures") if out == HOME else (out, out)
+    if arguments.draw:
+        return draw(data, figures)
+
     out.mkdir(parents=True, exist_ok=True)
     print(f"{len(chosen)} studies, each with a log and a report in {out}", flush=True)
-    data = ROOT / "docs/data" if out == HOME else out
     with ThreadPoolExecutor(arguments.jobs) as pool:
         stored = 0
         for study in filter(None, pool.map(lambda each: train(each, out) and each, chosen)):
@@ -67,6 +85,9 @@ def main() -> None:
             stored += 1
     if stored < len(chosen):
         sys.exit("error: some studies are not finished; the same command continues them")
+    print(f"Tables: {data}")
+    if chosen == every:
+        draw(data, figures)
 
 
 if __name__ == "__main__":

@@ -119,20 +119,19 @@ def offset_figure(greedy: pd.DataFrame) -> Figure:
 
 
 @matplotlib.rc_context(STYLE)
-def forecast_figure(cases: pd.DataFrame) -> Figure:
+def forecast_figure(cases: pd.DataFrame, name: str, threshold: float) -> Figure:
     """What `terminal` cost, against the forecast from the runs of `bootstrap`."""
     figure, key = Figure(figsize=(9.6, 3.3), layout="constrained"), {}
     titles = {"form": "tasks that it was chosen on", "test": "held-out tasks"}
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     for axes, (role, title) in zip(panels, titles.items(), strict=True):
         for algo, own in cases[cases.role == role].groupby("algo"):
-            ratio = own[DESIGN["forecast"]["ratio"]]
-            key[ALGORITHMS[algo]] = axes.scatter(ratio, own.cost, 18, COLOURS[algo], clip_on=False)
+            key[ALGORITHMS[algo]] = axes.scatter(own.forecast, own.cost, 18, COLOURS[algo])
         axes.axhline(100 * DESIGN["harm"], color=OPEN, lw=0.7)
-        axes.axvline(DESIGN["forecast"]["threshold"], color=OPEN, lw=0.7)
+        axes.axvline(threshold, color=OPEN, lw=0.7)
         axes.set_xscale("symlog", linthresh=1)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(title=title, xlabel="false reward / TD error, under bootstrap")
+        axes.set(title=title, xlabel=f"false reward / TD error ({name})")
     panels[0].set(ylabel="cost of terminal, in % of the span", xlim=(0, None))
     figure.legend(key.values(), key, loc="outside right upper")
     return figure
