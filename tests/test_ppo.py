@@ -83,7 +83,7 @@ def test_a_value_clip_takes_the_larger_of_the_two_losses(clip, losses):
     settings = ppo(f"ppo.value_clip={clip}", "seeds=1", "algo.hidden=[]")
     agent = built(settings, box_spaces(1, 2), is_eager=True)
     copy_in(agent, 0, agent.network.critic.parameters(), [1.0, 0.0])
-    # The old values were 5. The new ones moved a little, too far, the wrong way, and past the target.
+    # The old values were 5. The new ones moved a little, too far, backwards, and past the target.
     value, target = torch.tensor([[6.0, 8, 2, 9], [7, 9, 6, 7]])
     zeros, weight = torch.zeros(4), torch.full((4,), 0.25)
     batch = Minibatch(value[:, None], None, zeros.long(), zeros, target - 5, target, weight)

@@ -41,9 +41,6 @@ tasks:
   invertedpendulum:
     {title: InvertedPendulum, kind: survival, role: test, limits: [1000, 250], span: [0, 1000],
      words: env=gym env.id=InvertedPendulum-v5 eval.episodes=3 eval.value_episodes=1}
-  hopper:
-    {title: Hopper, kind: survival, role: test, limits: [1000, 300], span: [20, 3200],
-     words: env=hopper eval.episodes=5}
   mountaincar:
     {title: MountainCar, kind: goal, role: test, limits: [200, 150], span: [-200, -100],
      words: env=mountaincar}
@@ -84,13 +81,13 @@ parts:
     - {task: mountaincar, algo: dqn, max_seeds: 40}
     - {task: mountaincar, algo: ppo, modes: all, max_seeds: 40}
     - {task: lunarlander, algo: ppo, seeds: 10, words: train.rounds=200}
-    - {task: hopper, algo: ppo, limits: [300], seeds: 10, words: train.rounds=250}
 
   # A constant added to every reward; the map has these studies without one. The offsets are about
   # the one that makes a random policy's mean reward 0, and a large one of either sign.
   #
-  # The forecast is one number from the evaluations of `bootstrap`, and a threshold. It is chosen on
-  # the studies of the `form` tasks. A study counts as harmed if `terminal` loses over `harm` of the
+  # The forecast is one number from the evaluations of `bootstrap`, and a threshold. They are chosen on
+  # the studies of the `form` tasks, by `forecast_cases` in atlas_rule.py.
+  # A study counts as harmed if `terminal` loses over `harm` of the
   # span. The forecast wins if, on the studies of the `test` tasks, it is right in at least 80%, and
   # more often than the rule of limit and discount.
   offsets:

@@ -52,7 +52,7 @@ def candidates(seeds: pd.DataFrame) -> pd.DataFrame:
 
 
 def forecast_cases(greedy: pd.DataFrame, seeds: pd.DataFrame) -> tuple[pd.DataFrame, str, float]:
-    """The studies with a `forecast`; and the candidate and threshold that suit the `form` tasks best.
+    """The studies with a `forecast`; the candidate and threshold that suit the `form` tasks best.
 
     A study's number is the median of its seeds'. Dividing by the root of the limit turns the false
     reward's root mean square into its mean, which weighs its frequency more.

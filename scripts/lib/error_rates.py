@@ -5,8 +5,8 @@ stop can do worse. The claims' metrics and the groups are independent, which is 
 Several groups are taken for different tasks, and their overall verdicts count too.
 
 It looks at every count from 3 to 40 seeds, and then at every tenth. For findings the two arms are
-alike. For equivalences one arm alone has the shape, and falls short by exactly the margin; a verdict
-that met no collapse and stated a rate above the true one is right.
+alike. For equivalences one arm alone has the shape, and falls short by exactly the margin; a
+verdict that met no collapse and stated a rate above the true one is right.
 """
 
 import argparse

@@ -1,9 +1,9 @@
 """Do the defaults get the right scores and verdicts, on tasks in ugly units?
 
-Each study is `env=gym`, a task of proving_tasks.py, an algorithm and `truncation=on,off`. It is right
-if the median greedy returns are near the known ones, `terminal` is never preferred, and `bootstrap`
-is found better where it is. The tasks were designed on seeds from 100 up, and run on seeds from 0.
-All of it takes about an hour and a half on two cores.
+Each study is `env=gym`, a task of proving_tasks.py, an algorithm and `truncation=on,off`. It is
+right if the median greedy returns are near the known ones, `terminal` is never preferred, and
+`bootstrap` is found better where it is. The tasks were designed on seeds from 100 up, and run on
+seeds from 0. All of it takes about an hour and a half on two cores.
 """
 
 import argparse
