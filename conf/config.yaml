@@ -16,9 +16,9 @@ defaults:
 
 seeds: 20 # a count, a list, or auto: add seeds until every claim is settled
 max_seeds: 300 # where seeds=auto gives up
-compare: null # the swept key whose values are tested against each other; truncation_mode at first
-claims: null # those to settle, of [stability, speed, performance]; all three at first
-margin: null # the smallest difference in return that matters; 2.5% of the task's scale at first
+compare: null # the swept key whose values are tested against each other; by default truncation_mode
+claims: null # those to settle, of [stability, speed, performance]; by default all three
+margin: null # the smallest difference in return that matters; by default 2.5% of the task's scale
 settle: null # overall: seeds=auto stops once the verdicts over the whole sweep are settled; or each
 seed: null # exactly this one seed; a sweep of seeds makes one cell
 out: outputs/${now:%Y-%m-%d_%H-%M-%S_%f} # hydra.run.dir and hydra.sweep.dir work too

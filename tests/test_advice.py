@@ -192,3 +192,9 @@ def test_a_finding_is_not_rounded_away():
     both(noisy(20, 0.9994, 1e-5, 0), noisy(20, 0.9991, 1e-5, 0, seed=1))
     assert "0.9994 against 0.9991" in advised()[0]
     assert "0.9994" in (OUT / "report/table.tex").read_text()
+
+
+def test_one_lucky_seed_does_not_hide_that_the_best_arm_is_below_random(run):
+    levels = np.array([[30.0]] + [[-50.0]] * 5) + noisy(6, 0)
+    both(levels, levels - 5 + noisy(6, 0, seed=1))
+    assert "DQN did not clearly beat a random policy: it scores -36" in advised()[0]

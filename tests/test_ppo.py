@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from support import RAW, box_spaces, built, config, continuous_spaces, rollout
 from test_actor_critic import actions_of, assert_moved_alike, copy_in, stacked, weights_of
 
+import trunclab
 from trunclab.algorithms.ppo import clipped_surrogate
 from trunclab.data.rollout_buffer import Minibatch, _shuffle
 from trunclab.nn import standardized
@@ -219,3 +220,10 @@ def test_each_element_of_a_multidiscrete_action_is_drawn_apart_and_within_its_si
     expected = torch.einsum("i,j,k->ijk", chances[0, :2], chances[1], chances[2, :3])
     assert shares == pytest.approx(expected.ravel().numpy(), abs=0.007)
     assert (actions_of(agent, rows[:, :1], explore=False) == torch.tensor([1, 3, 0])).all()
+
+
+def test_a_setting_of_the_agent_can_be_compared_with_its_default(tmp_path):
+    words = ("algo=ppo", "train.collect=8", "train.rounds=1", "compare=ppo.value_clip")
+    trunclab.train([config(*words, f"ppo.value_clip={x}") for x in ("null", 0.2)], tmp_path)
+    rows = trunclab.report(tmp_path).comparisons
+    assert {*rows.a, *rows.b} == {"default", "0.2"}

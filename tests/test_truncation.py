@@ -175,7 +175,7 @@ def test_the_false_reward_and_the_td_error_by_hand():
 
 
 def test_an_offset_reaches_the_td_error_and_not_the_score(tmp_path):
-    words = ("env=endless", "reward=offset", "reward.kwargs.offset=-3", "seeds=1")
+    words = ("env=endless", "+reward.kwargs.offset=-3", "seeds=1")
     train(tmp_path, config(*words))
     final = trunclab.load_table(tmp_path, "evaluations").iloc[-1]
     value = final.value_predicted  # of the one state; gamma is 0.9 and the limit 5

@@ -15,7 +15,7 @@ ppo:
   gae_lambda: 0.95
   entropy: 0.0 # the weight of its bonus
   value_weight: 0.5 # of the critic's loss
-  value_clip: null # how far a value may move in a round before its loss is clipped
+  value_clip: null # how far a value may move in a round, in normalised units; 0.2 needs rewards near 0
   initial_std: 1.0 # of Box actions, which run from -1 to 1
 
 train:

@@ -62,7 +62,7 @@ def _spelled_out(
 ) -> Iterator[Study]:
     discount = f"gamma{gamma}-" * bool(gamma)
     changes = changes or {
-        f"{discount}offset{offset:+g}": f"reward=offset reward.kwargs.offset={offset}"
+        f"{discount}offset{offset:+g}": f"+reward.kwargs.offset={offset}"
         + f" train.gamma={gamma}" * bool(gamma)
         for offset in offsets
     }

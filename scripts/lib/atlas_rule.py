@@ -77,7 +77,7 @@ def forecast_cases(greedy: pd.DataFrame, seeds: pd.DataFrame) -> tuple[pd.DataFr
 
 
 def score(cases: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    """For each role and rule, how many studies it got right, missed, and raised a false alarm on."""
+    """For each role and rule, the studies that it got right, missed, or warned of in vain."""
     rules = {"false reward": cases.forecast > threshold, "limit and discount": cases.is_at_risk}
     tables = {
         rule: pd.DataFrame(

@@ -22,6 +22,7 @@ from trunclab.analysis.findings import places, standings
 from trunclab.analysis.groups import Group, Names, is_under, joined, named
 from trunclab.analysis.overall import Overall
 from trunclab.analysis.sequential import is_settled
+from trunclab.analysis.statistics import MOST_SEEDS
 from trunclab.analysis.tables import number
 from trunclab.analysis.verdicts import Judged
 from trunclab.config.schema import MAX_SEEDS, Config
@@ -123,7 +124,7 @@ def _weakness(group: Group, rivals: list[Cell], names: Names) -> str | None:
     if np.isinf(score):  # no training episode ended late enough
         score, random = best.scores.eval_return.mean(), best.random("eval_return").mean()
     against = f"it scores {number(score)} against a random policy's {number(random)}"
-    if failure:
+    if failure or score < random:  # one lucky seed does not make up for the rest
         return f"did not clearly beat a random policy: {against}"
     goals = {"the task's threshold is": best.threshold}
     goals[f"{names[top.keys['algo']]} reaches"] = (
@@ -336,7 +337,8 @@ def _more_seeds(judged: Judged, commands: Commands) -> Iterator[Step]:
     if any(row.is_open for row in rows):
         has_winner = any(map(_winner, judged.overall))
         text = "Add seeds to settle the rest" if has_winner else "Add seeds before you choose"
-        text += f"; about {needed:.0f} in all may be needed." if needed > 0 else "."
+        about = "about" if needed < MOST_SEEDS else "no fewer than"
+        text += f"; {about} {needed:.0f} in all may be needed." if needed > 0 else "."
     command = commands.train(*words)
     if not command and judged.key != "arm":
         text += f" {' '.join(words)} adds them."

@@ -107,8 +107,19 @@ def load_cells(out: Path) -> tuple[pd.DataFrame, list[Cell]]:
         if "train.rounds" in own and own["train.rounds"].notna().any():
             parts = (numbers[each].iloc[rows[each].get(name, [])] for each in tables)
             cells.append(_cell(name, own.set_index("seed"), *parts))
+    _fill_in_defaults(cells)
     score(cells)
     return runs, cells
+
+
+def _fill_in_defaults(cells: list[Cell]) -> None:
+    """An agent's own setting is stored only where it is not at the default of its dataclass."""
+    known: dict[str | None, dict[str, str]] = defaultdict(dict)
+    for cell in cells:
+        own = (key for key in cell.keys if key not in NAMING and ".kwargs." not in key)
+        known[cell.keys.get("algo.agent")] |= dict.fromkeys(own, "default")
+    for cell in cells:
+        cell.keys |= known[cell.keys.get("algo.agent")] | cell.keys
 
 
 def _cell(

@@ -52,7 +52,7 @@ def gain_on_random(cells: Iterable[Cell], metric: str) -> Scale:
     gain = _largest(abs(cell.pilot_mean(metric) - cell.pilot_random(metric)) for cell in cells)
     level = _largest(cell.scores[metric].iloc[:PILOT].abs().mean() for cell in cells)
     if gain > ROUNDING * level:
-        return Scale(gain, "the gain on a random policy")
+        return Scale(gain, "the larger distance from a random policy")
     return Scale(level or 1.0, "the arms' own return")
 
 

@@ -35,18 +35,13 @@ def batched(function: Function) -> Function:
 
 
 @batched
-def native(step: Step) -> Any:
-    return step.reward
+def native(step: Step, offset: float = 0.0) -> Any:
+    return step.reward + offset
 
 
 @batched
 def shaped(step: Step, penalty: float = -100.0) -> Any:
     return np.where(step.terminated, penalty, 1.0 / (step.t + 1.0) ** 2)
-
-
-@batched
-def with_offset(step: Step, offset: float) -> Any:
-    return step.reward + offset
 
 
 def load_reward(settings: Reward) -> Callable[[Step], NDArray[np.float64]]:
