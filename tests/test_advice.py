@@ -85,14 +85,16 @@ def test_if_terminal_wins_at_a_limit_that_is_scored_a_deadline_is_named(run):
     assert "time_aware" in run(*commands)
 
 
-def test_if_terminal_wins_where_values_overshoot_they_are_named(run):
-    limits = "env.time_limit=50 eval.time_limit=500"
+@pytest.mark.parametrize(("scored", "cure"), [(500, "env.time_limit=500"), (40, "algo=ddqn")])
+def test_if_terminal_wins_overshoot_is_named_and_a_short_limit_comes_first(run, scored, cure):
+    limits = f"env.time_limit=50 eval.time_limit={scored}"
     store(OUT, f"{ON} {limits}", noisy(10, 50), greedy=126, bias=np.repeat([486, 1e9], [6, 4]))
     store(OUT, f"{OFF} {limits}", noisy(10, 50), greedy=477)
-    text, commands = advised(claims=["performance"])
+    text, (command,) = advised(claims=["performance"])
     assert "4 of its 10 runs diverged and it predicts 536 where it obtains 50" in text
     assert "deadline" not in text
-    assert "Double DQN" in run(*commands)
+    assert cure in command
+    run(command)
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,6 @@ def summary(greedy: pd.DataFrame, seeds: pd.DataFrame) -> str:
         "The map": counts.reindex(columns=OUTCOMES, fill_value=0),
         f"The forecast: {name}, over {threshold:.3g}": score(cases, threshold),
         "CleanRL's PPO": gaits(seeds),
-        "CartPole cut short": pole.dropna().round(2),
+        "CartPole cut short": pole.dropna(subset="greedy_return").round(2),
     }
     return "\n\n".join(f"{title}\n{table.to_string()}" for title, table in tables.items())

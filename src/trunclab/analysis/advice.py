@@ -260,7 +260,14 @@ def _diagnosis(
         text += f"{joined(signs)}. Try {cure}{' or slower target updates' * has_targets}."
         command = commands.train("algo=ddqn", is_new=True) if is_dqn else ""
     share = float(np.mean([cell.timeout_fraction for cell in cells]))
-    if share > 0.1 and all(cell.evaluates_as_it_trains for cell in cells):
+    if share > 0.1 and all(map(_is_scored_for_longer, cells)):
+        text += (
+            " The policy is scored on longer episodes than it trains on, where a false termination "
+            "can help by penalising late states. Before all else, raise env.time_limit."
+        )
+        limits = {cell.keys["eval.time_limit"] for cell in whole.cells}
+        command = commands.train(f"env.time_limit={max(limits)}", is_new=True) * (len(limits) == 1)
+    elif share > 0.1 and all(cell.evaluates_as_it_trains for cell in cells):
         text += (
             f" Returns are scored within the limit, and {share:.0%} of episodes reach it, so it "
             "may act as a deadline. If it is one, use time_aware; if not, score at a longer "
@@ -273,6 +280,11 @@ def _diagnosis(
     elif not signs:
         text += " Neither values nor a deadline explain it; tune each mode's train.lr apart."
     return Step(text, command)
+
+
+def _is_scored_for_longer(cell: Cell) -> bool:
+    trained, scored = (cell.keys.get(f"{part}.time_limit", "") for part in ("env", "eval"))
+    return trained.isdigit() and scored.isdigit() and int(scored) > int(trained)
 
 
 def _obstacles(
