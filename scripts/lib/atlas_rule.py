@@ -60,9 +60,8 @@ def forecast_cases(greedy: pd.DataFrame, seeds: pd.DataFrame) -> tuple[pd.DataFr
     rows = greedy[(greedy.b == "terminal") & (greedy.part != "shortpole")].set_index("study")
     numbers = candidates(seeds).groupby("study").median().reindex(rows.index).dropna()
     rows = rows.loc[numbers.index]
-    numbers = numbers.join(
-        numbers.div(np.sqrt(rows.time_limit), axis=0), rsuffix=" / root of limit"
-    )
+    by_mean = numbers.div(np.sqrt(rows.time_limit), axis=0).add_suffix(" / root of limit")
+    numbers = numbers.join(by_mean)
     is_harmed, is_form = rows.cost > 100 * DESIGN["harm"], rows.role == "form"
     name, threshold = max(
         (
