@@ -142,10 +142,10 @@ EVIDENCE = {
 }
 # From docs/atlas.md.
 COSTS = {
-    "terminal": "In trunclab's atlas this lowered the return in 26 of 46 settled comparisons, at "
+    "terminal": "In trunclab's atlas this lowered the return in 10 of 26 settled comparisons, at "
     "worst to a random policy's. It costs most where values are large and timeouts frequent.",
-    "leak": "In trunclab's atlas this lowered the return in 5 of 14 settled comparisons, by up to "
-    "39% at short limits.",
+    "leak": "In trunclab's atlas this lowered the return in 3 of 9 settled comparisons, by up to "
+    "41% at short limits.",
     "last_value": "It is a shortcut that cost nothing in any of the 13 settled comparisons of "
     "trunclab's atlas.",
 }
@@ -161,7 +161,7 @@ FAULTS = {
     "twice": "Future counted twice: the values in a target weigh more than 1, so they can explode.",
     "autoreset": "Autoreset step: the script learns from the step on which a vector environment "
     "resets, which ignores its action and leads from a final observation into the next episode. "
-    "Mask that step. It costs at most as `leak` does, which in trunclab's atlas was up to 39%.",
+    "Mask that step. It costs at most as `leak` does, which in trunclab's atlas was up to 41%.",
     "steps_on": "Steps on after an ending: the script does not reset when an episode has ended, so "
     "it plays longer episodes than its task defines, and its returns cannot be compared with "
     "others'. Reset when `terminated or truncated`.",
