@@ -111,7 +111,7 @@ def offset_figure(greedy: pd.DataFrame) -> Figure:
                 elinewidth=0.5,
             )[0]  # fmt: skip
         axes.axhspan(-MARGIN, MARGIN, color=EQUAL, lw=0)
-        axes.set(title=f"{TASKS[task]['title']}\nlimit {limit}, discount {gamma}")
+        axes.set_title(f"{TASKS[task]['title']}\nlimit {limit}, discount {gamma}", size=8)
     panels[0].set(ylabel="cost of terminal, in % of the span", ylim=(-25, 135))
     figure.supxlabel("constant added to every reward", size=9)
     figure.legend(key.values(), key, loc="outside right upper")
@@ -129,9 +129,9 @@ def forecast_figure(cases: pd.DataFrame, name: str, threshold: float) -> Figure:
             key[ALGORITHMS[algo]] = axes.scatter(own.forecast, own.cost, 18, COLOURS[algo])
         axes.axhline(100 * DESIGN["harm"], color=OPEN, lw=0.7)
         axes.axvline(threshold, color=OPEN, lw=0.7)
-        axes.set_xscale("symlog", linthresh=1)
+        axes.set_xscale("symlog", linthresh=0.1)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(title=title, xlabel=f"false reward / TD error ({name})")
-    panels[0].set(ylabel="cost of terminal, in % of the span", xlim=(0, None))
+    panels[0].set(ylabel="cost of terminal, in % of the span", xlim=(-0.01, None))
     figure.legend(key.values(), key, loc="outside right upper")
     return figure
