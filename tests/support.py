@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import trunclab
@@ -16,6 +18,9 @@ from trunclab.training.build import build, find_plugins, fitted
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+needs_atari = pytest.mark.skipif(
+    sys.version_info >= (3, 15) and not find_spec("ale_py"), reason="ale-py has no wheel for it"
+)
 ALGORITHMS = ["dqn", "ddqn", "dueling", "d3qn"]
 SHORT = ["train.rounds=12", "eval.episodes=2", "eval.value_episodes=1", "eval.every=null"]
 QUICK = [*SHORT, "train.warmup=50"]

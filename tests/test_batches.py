@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import config
+from support import config, needs_atari
 
 from trunclab import TrunclabError
 from trunclab.envs import pcg
@@ -113,6 +113,7 @@ def test_a_limit_counts_the_agents_steps_and_splits_none(overrides, limit):
     assert episode(batch_of(settings), 99) == [[4 * t] for t in range(1, limit + 1)]
 
 
+@needs_atari
 def test_an_atari_timeout_keeps_its_true_successor():
     settings = config("env=atari", "env.time_limit=25").env
     spaces = describe(replace(settings, time_limit=1)).spaces

@@ -53,17 +53,18 @@ for _ in range(40):
 """
 COUNTED = """
 import json, gymnasium as gym
-envs = gym.make_vec("CartPole-v1", 3, vectorization_mode="MODE")
-envs = gym.wrappers.vector.RecordEpisodeStatistics(envs, buffer_length=1000)
-envs.reset(seed=0)
-test_env = gym.make("CartPole-v1")
-test_env.reset()
-for _ in range(200):
-    envs.step(envs.action_space.sample())
-    for _ in range(9):
-        if test_env.step(0)[2]:
-            test_env.reset()
-print(json.dumps([float(x) for x in envs.return_queue]))
+if __name__ == "__main__":
+    envs = gym.make_vec("CartPole-v1", 3, vectorization_mode="MODE")
+    envs = gym.wrappers.vector.RecordEpisodeStatistics(envs, buffer_length=1000)
+    envs.reset(seed=0)
+    test_env = gym.make("CartPole-v1")
+    test_env.reset()
+    for _ in range(200):
+        envs.step(envs.action_space.sample())
+        for _ in range(9):
+            if test_env.step(0)[2]:
+                test_env.reset()
+    print(json.dumps([float(x) for x in envs.return_queue]))
 """
 HOME_MADE = """
 import gymnasium as gym

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from support import RAW, config, results, toy, train
+from support import RAW, config, needs_atari, results, toy, train
 
 import trunclab
 from trunclab.envs.make import make_env
@@ -89,7 +89,10 @@ def test_wrappers_apply_in_order(tmp_path):
         "env=gym env.id=toy_envs:Walk-v0 truncation_mode=time_aware",
         "env=lunarlander eval.time_limit=50 train.gamma=0.5",
         "env=minatar truncation_mode=time_aware env.time_limit=20 replay=prioritized",
-        "env=atari env.time_limit=40 eval.time_limit=40 train.rounds=15 train.gamma=0.1",
+        pytest.param(
+            "env=atari env.time_limit=40 eval.time_limit=40 train.rounds=15 train.gamma=0.1",
+            marks=needs_atari,
+        ),
     ],
 )
 def test_real_tasks_train_and_their_policies_act(tmp_path, overrides):
@@ -114,11 +117,12 @@ def test_evaluation_ends_on_a_task_that_never_does(tmp_path):
         (config("reward.function=toy_envs:absent"), "reward.function=toy_envs:absent"),
         (config("reward.kwargs.typo=1"), "unexpected keyword argument 'typo'"),
         (config("algo.conv=[[4,3,1]]"), "algo.conv needs images"),
-        (
+        pytest.param(
             replace(
                 config("env=atari"), train=config("train.buffer_size=1e9", "train.rounds=1e9").train
             ),
             "GiB of memory",
+            marks=needs_atari,
         ),
     ],
 )

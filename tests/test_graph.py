@@ -163,7 +163,7 @@ def test_every_pair_of_types_is_promoted_as_by_torch(function, first, second, ki
     y = {"tensor": y, "lone": y[0, 0]}.get(kind, kind)
     try:
         expected = function(x, y)
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         return
     torch.testing.assert_close(compiled(function, x, y), expected, equal_nan=True)
 

@@ -20,6 +20,7 @@ import trunclab
 from trunclab.algorithms import dqn, stock_agents
 from trunclab.cli.train import main
 from trunclab.jit import sealed, tracing
+from trunclab.jit.python_state import PythonState
 from trunclab.jit.tracing import Trace
 from trunclab.nn import Network, NoisyLinear
 from trunclab.training.launch import say_once
@@ -451,3 +452,28 @@ def test_our_own_code_is_sealed_as_it_stands():
     if not all(map(sealed._is_unedited, sealed._seals())):
         pytest.skip("the learner was edited since .ci/seal.py")
     assert all(map(sealed.is_sealed, stock_agents().values()))
+
+
+def test_an_annotation_may_name_what_only_a_type_checker_imports(tmp_path):
+    def loss(prediction: Unknown, target: Unknown, scales: tuple[Unknown] = ()):  # noqa: F821
+        assert type(scales) is tuple
+        return scales[0] * (prediction - target) ** 2
+
+    def paid(step: Unknown):  # noqa: F821
+        return step.reward
+
+    with patch.multiple(own_code, create=True, loss=loss, paid=paid):
+        words = "train.loss=own_code:loss +algo.kwargs.scales=[1] reward.function=own_code:paid"
+        annotated = train(tmp_path / "annotated", small(*words.split()))[0]
+    torch.testing.assert_close(weights(annotated), weights(train(tmp_path / "plain", small())[0]))
+
+
+def test_a_generators_variables_are_part_of_the_python_state():
+    def counting():
+        count = 0
+        while True:
+            yield (count := count + 1)
+
+    counter = counting()
+    digests = {next(counter) and PythonState(counter).digest for _ in range(3)}
+    assert len(digests) == 3

@@ -30,7 +30,9 @@ TIMEOUT_TARGETS = {
 def read(tmp_path_factory):
     """All cases are forked from one process, as importing torch takes longer than they do."""
     file = tmp_path_factory.mktemp("settings") / "settings.json"
-    with chdir(tmp_path_factory.mktemp("folder")):
+    folder = tmp_path_factory.mktemp("empty") / "parent/folder"  # each run links its neighbours
+    folder.mkdir(parents=True)
+    with chdir(folder):
         launching = harness(VARIABLES)
         launcher = launching.__enter__()
     twins = Twins(launcher, [sys.executable, str(LEARNER), str(file)], lambda _: time.sleep(0.01))

@@ -19,6 +19,7 @@ from trunclab.study import provenance
 from trunclab.study.cell import Cell
 from trunclab.study.job import attempt
 from trunclab.study.plan import Job
+from trunclab.study.reach import Outline
 
 TASK = """
 import gymnasium as gym
@@ -295,3 +296,13 @@ def test_an_edit_reaches_the_kernels_that_call_it_with_nowhere_to_write(tmp_path
         code = f"from trunclab.outer import outer; assert outer() == {value}"
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=places, check=True)
     assert list(tmp_path.glob("trunclab-*/*/outer*.nbi"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports came with Python 3.15")
+def test_a_notebooks_lazy_import_is_followed_before_its_first_use():
+    notebook = {"__name__": "__main__"}
+    exec("lazy import own_tasks\ndef paid(step):\n    return own_tasks.Carousel", notebook)
+    before = Outline(notebook["paid"])
+    notebook["paid"](None)
+    assert "own_tasks" in before.modules
+    assert before.text == Outline(notebook["paid"]).text

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import RAW, config, results, scalars, toy, train
+from support import RAW, config, needs_atari, results, scalars, toy, train
 
 import trunclab
 from trunclab.study import memory, plan
@@ -181,6 +181,7 @@ def test_jobs_fill_the_cores():
     assert sizes(1, 200, None, "seeds_per_job=100")[0] == [100, 100]
 
 
+@needs_atari
 def test_jobs_fit_in_memory(monkeypatch):
     monkeypatch.setattr(memory, "_free_bytes", lambda device: 3 * 2**30)
     assert sizes(1, 4, 8, "env=atari", "train.rounds=250000") == ([1] * 4, 2)

@@ -5,15 +5,17 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 
 # use_venv [EXTRA]
 use_venv() {
-    local bin=.venv/bin python=python3
+    local bin=.venv/bin python
+    python=$(command -v "python$(cat .python-version)" || echo python3)
     case $OSTYPE in msys* | cygwin*) bin=.venv/Scripts python=python ;; esac # Git Bash
     if [ ! -x "$bin/pip" ]; then
-        "${PYTHON:-$python}" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' || {
-            echo "error: trunclab needs Python 3.11 to 3.13; name one with PYTHON=python3.12" >&2
+        "${PYTHON:-$python}" -c 'import sys; sys.exit(sys.version_info < (3, 14))' || {
+            echo "error: trunclab needs Python 3.14 or later; name one with PYTHON=/path/to/python" >&2
             exit 2
         }
         "${PYTHON:-$python}" -m venv .venv
     fi
+    export PATH="$PWD/$bin:$PATH"
     local stamp=".venv/installed-${1:-base}" wanted
     wanted=$(cat pyproject.toml constraints.txt | cksum)
     if [ ! -f "$stamp" ] || [ "$(cat "$stamp")" != "$wanted" ]; then
@@ -23,10 +25,13 @@ several GB of CUDA libraries. For the much smaller CPU build, stop this and run:
     TORCH_INDEX=https://download.pytorch.org/whl/cpu $0
 END
         if [ -n "${TORCH_INDEX:-}" ]; then
-            "$bin/pip" install --no-deps --index-url "$TORCH_INDEX" torch==2.13.0 >&2
+            pip install --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch >&2
         fi
-        "$bin/pip" install --constraint constraints.txt torch==2.13.0 --editable ".${1:+[$1]}" >&2
+        case ${1:-} in dev | *lunarlander*) # Box2D has no wheel, and does not say that it needs swig
+            pip install --constraint constraints.txt swig setuptools >&2
+            pip install --constraint constraints.txt --no-build-isolation box2d-py >&2 ;;
+        esac
+        pip install --constraint constraints.txt --editable ".${1:+[$1]}" >&2
         echo "$wanted" >"$stamp"
     fi
-    export PATH="$PWD/$bin:$PATH"
 }

@@ -10,6 +10,7 @@ UPGRADE = (
     '"Plug-ins are written for one seed"'
 )
 # The extra that installs each optional module.
+BUILD_BOX2D = "pip install swig setuptools && pip install --no-build-isolation box2d-py && "
 EXTRAS = {
     "ale_py": "atari",
     "Box2D": "lunarlander",
@@ -46,5 +47,7 @@ def explain(error: BaseException) -> str:
         words = re.findall(r"\w+", text.lower().replace("opencv", "cv2"))
         for module, extra in EXTRAS.items():
             if module.lower() in words and find_spec(module) is None:
-                return f"{module} is missing; in the trunclab checkout, pip install '.[{extra}]'"
+                build = BUILD_BOX2D * (extra == "lunarlander")
+                install = f"{build}pip install '.[{extra}]'"
+                return f"{module} is missing; in the trunclab checkout, {install}"
     return text

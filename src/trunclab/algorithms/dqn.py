@@ -32,7 +32,7 @@ class QNetwork(Network):
         return x
 
 
-def q_learning(agent: "DQN", batch: Batch) -> dict[str, Tensor]:
+def q_learning(agent: DQN, batch: Batch) -> dict[str, Tensor]:
     """target = reward + discount * Q_target(s', argmax_a Q(s', a)), each [batch].
 
     The Q under the argmax is the online network in Double DQN, and otherwise the target network.

@@ -61,7 +61,7 @@ class ActorCritic(nn.Module):
         return log_prob, -(log_probs.exp() * log_probs).flatten(1).sum(1)
 
 
-def clipped_surrogate(agent: "PPO", batch: Minibatch) -> dict[str, Tensor]:
+def clipped_surrogate(agent: PPO, batch: Minibatch) -> dict[str, Tensor]:
     """loss = -min(r A, clip(r) A) + c_v (V - target)^2 - c_e entropy, each [batch].
 
     r is the ratio of the action's probability now to that when it was taken. The truncation rule

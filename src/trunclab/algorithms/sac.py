@@ -56,7 +56,7 @@ class Critics(nn.Module):
         return [twin(both).squeeze(1) for twin in self.twins]
 
 
-def soft_q_learning(agent: "SAC", batch: Batch) -> dict[str, Tensor]:
+def soft_q_learning(agent: SAC, batch: Batch) -> dict[str, Tensor]:
     """target = reward + discount * (min Q_target(s', a') - alpha log pi(a' | s')), each [batch].
 
     a' is drawn from the policy. The truncation rule has already set `batch.discount` and

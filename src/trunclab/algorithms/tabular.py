@@ -47,7 +47,7 @@ class QTable(nn.Module):
         return self.q.gather(0, state.expand(-1, self.q.shape[1]))
 
 
-def q_learning(agent: "Tabular", batch: Batch) -> dict[str, Tensor]:
+def q_learning(agent: Tabular, batch: Batch) -> dict[str, Tensor]:
     """target = reward + discount * max_a Q(s', a), each [batch]."""
     with torch.no_grad():
         next_value = agent.value(batch.next_observation, batch.next_mask)

@@ -33,7 +33,7 @@ class Actor(Network):
         return super().forward(observation).tanh()
 
 
-def clipped_double_q_learning(agent: "TD3", batch: Batch) -> dict[str, Tensor]:
+def clipped_double_q_learning(agent: TD3, batch: Batch) -> dict[str, Tensor]:
     """target = reward + discount * min Q_target(s', pi_target(s') + noise), each [batch].
 
     The truncation rule has already set `batch.discount` and `batch.next_observation`.

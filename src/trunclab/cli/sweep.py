@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 MAX_CELLS = 2_000
 # Hydra hands nothing back to `main`, so a sweep leaves its study, and what to close, here.
-studies: list["Study"] = []
+studies: list[Study] = []
 cleanup = ExitStack()
 
 
@@ -89,7 +89,7 @@ class Sweep:
         return returns
 
     @cached_property
-    def _study(self) -> "Study":
+    def _study(self) -> Study:
         from trunclab.study.study import opened
 
         studies.append(cleanup.enter_context(opened(self._folder, self._launcher(), self._command)))
@@ -99,7 +99,7 @@ class Sweep:
         with readable_errors():
             return self._composer.compose(words, {"out": self._out})
 
-    def _valid_cell(self, words: Sequence[str]) -> "Cell | None":
+    def _valid_cell(self, words: Sequence[str]) -> Cell | None:
         from trunclab.study.cell import Cell
         from trunclab.study.plan import Job, plan
         from trunclab.study.provenance import SourceChanged
@@ -118,7 +118,7 @@ class Sweep:
             raise TrunclabError("seeds=auto settles comparisons; give a search a list of seeds")
         return cell
 
-    def _require_same_source_in_storage(self, cells: Sequence["Cell"]) -> None:
+    def _require_same_source_in_storage(self, cells: Sequence[Cell]) -> None:
         """Optuna's database may hold trials that went to another `out`."""
         sweeper = self._hydra.sweeper
         if sweeper.get("storage") and sweeper.get("study_name"):
@@ -133,7 +133,7 @@ class Sweep:
                     require_same(cell.source, then, f"the search {sweeper.study_name} began")
                 search.set_user_attr("source", cell.source | then)
 
-    def _launcher(self) -> "Launcher":
+    def _launcher(self) -> Launcher:
         """Hydra's launchers would compose each job again, so only their settings are used."""
         from trunclab.study.cell import was_cut_off
         from trunclab.study.workers import Cluster, Workers, on_this_machine

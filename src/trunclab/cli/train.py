@@ -79,7 +79,7 @@ def _run_hydra() -> None:
         raise TrunclabError(summary(error)) from None
 
 
-def _conclude(study: "Study") -> int:
+def _conclude(study: Study) -> int:
     from trunclab.study.session import HOW_TO_CONTINUE
 
     if not study.has_begun:

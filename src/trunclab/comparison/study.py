@@ -12,7 +12,6 @@ from itertools import count
 from pathlib import Path
 
 from joblib import cpu_count
-from tqdm import tqdm
 
 from trunclab.analysis import sequential
 from trunclab.analysis.external import judge_logs
@@ -21,6 +20,7 @@ from trunclab.comparison.episodes import played
 from trunclab.config.schema import MAX_SEEDS
 from trunclab.errors import TrunclabError
 from trunclab.harness.launch import Harness, Run, harness, split
+from trunclab.progress import Progress
 from trunclab.results.files import naming, study_lock
 
 FAILURES_TO_STOP = 3  # of an arm that has no finished run
@@ -113,7 +113,7 @@ class Runner:
         ]
         running: dict[tuple[str, int], tuple[Run, float]] = {}
         total, interval = seeds * len(self._arms), 0.5 if sys.stderr.isatty() else 30
-        with tqdm(
+        with Progress(
             desc=f"{seeds} seeds",
             total=total,
             initial=total - len(waiting),
@@ -157,7 +157,7 @@ class Runner:
             )
             if len(own) >= FAILURES_TO_STOP and all(map(store.has_failed, own.values())):
                 raise TrunclabError(f"no run of {arm} has finished. {text}")
-            tqdm.write(text, sys.stderr)
+            Progress.write(text, sys.stderr)
 
     def _note_sources(self, arm: str, run: Run, started: float) -> None:
         """The user's folder was copied at the start, but a file elsewhere can be edited midway."""

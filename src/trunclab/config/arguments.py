@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,11 @@ from trunclab.errors import TrunclabError
 SEED = "${seed}"
 
 
+def signature(target: Any) -> inspect.Signature:
+    """An annotation may name what is imported only for a type checker."""
+    return inspect.signature(target, annotation_format=Format.FORWARDREF)
+
+
 def keywords(target: Any, kwargs: Mapping[str, Any], seed: int | None) -> dict[str, Any]:
     """A fresh copy of `kwargs` for `target`, with tuples and the run's seed put in.
 
@@ -19,7 +25,7 @@ def keywords(target: Any, kwargs: Mapping[str, Any], seed: int | None) -> dict[s
     """
     made = {name: _made(value, seed) for name, value in kwargs.items()}
     with suppress(TypeError, ValueError):  # it has no signature
-        for name, parameter in inspect.signature(target).parameters.items():
+        for name, parameter in signature(target).parameters.items():
             if isinstance(made.get(name), list) and _wants_tuple(parameter):
                 made[name] = tuple(made[name])
     return made

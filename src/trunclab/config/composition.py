@@ -69,7 +69,7 @@ class Composer:
 
     @classmethod
     @lru_cache(maxsize=8)
-    def of(cls, *folders: str, primary: str = "config") -> "Composer":
+    def of(cls, *folders: str, primary: str = "config") -> Composer:
         """`folders` are the user's, then trunclab's."""
         return cls(folders, primary)
 

@@ -310,7 +310,7 @@ class Config:
             first = error.errors()[0]
             raise TrunclabError(_describe(first | {"loc": (name, *first["loc"][1:])})) from None
 
-    def with_section(self, owned: tuple[str, type] | None, stock: Container[str]) -> "Config":
+    def with_section(self, owned: tuple[str, type] | None, stock: Container[str]) -> Config:
         """With the agent's section checked. A user's agent may start from a `stock` one's."""
         for name in (k for k in self.sections if k not in stock and k != (owned or [""])[0]):
             raise TrunclabError(_not_a_setting(name, self.sections[name]))
@@ -350,7 +350,7 @@ class Config:
         return {k: v for k, v in values.items() if k != "sections"} | values["sections"]
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Config":
+    def from_dict(cls, values: Mapping[str, Any]) -> Config:
         """Validate settings laid out as in conf/config.yaml."""
         values = {key: value for key, value in values.items() if key != "out"}
         values["truncation_mode"] = _chosen_mode(

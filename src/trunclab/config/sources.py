@@ -1,5 +1,6 @@
 """Where Hydra reads trunclab's files and the user's. Hydra's private names are used only here."""
 
+import argparse
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
@@ -89,6 +90,8 @@ def read_from(*folders: str) -> None:
     """Make this process's `hydra.main` read as `make_loader(*folders)` does."""
     _SearchPath.folders = folders
     Plugins.instance().register(_SearchPath)
+    # argparse insists that a help is a string, and one of Hydra 1.3's is not.
+    argparse.ArgumentParser._check_help = lambda *_, **__: None  # type: ignore[attr-defined]
     # The store is only read, and copying it for every group is most of --help's time.
     store = ConfigStore.instance()
     vars(store)["__deepcopy__"] = lambda memo: store

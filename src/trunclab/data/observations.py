@@ -25,7 +25,7 @@ class Observations:
         self._arrays, self._inputs = (rows, t, *extras), Inputs(setup.stack, self._read)
 
     @classmethod
-    def empty(cls, setup: Setup, batch: int, *extras: Array) -> "Observations":
+    def empty(cls, setup: Setup, batch: int, *extras: Array) -> Observations:
         shape = len(setup.stack), batch
         rows = np.zeros((*shape, setup.spaces.row_width), setup.spaces.dtype)
         return cls(setup, rows, np.zeros(shape, np.int64), *extras)

@@ -59,7 +59,7 @@ class Rollout:
         t, successor = self.steps["t"], self.treatment.successor
         return np.where(successor == NEXT, t + 1, t * (successor == LAST))
 
-    def transitions(self, setup: Any) -> "Transitions":
+    def transitions(self, setup: Any) -> Transitions:
         """Of a stack of one, as its agent's `observe` is given them."""
         features, rule, spaces = setup.features, self.treatment, setup.spaces
 
@@ -83,7 +83,7 @@ class Rollout:
             tensor(self.steps["copy"], np.int64),
         )
 
-    def rows(self, which: Any) -> "Rollout":
+    def rows(self, which: Any) -> Rollout:
         return Rollout(
             self.mode, self.steps[which], self.observations[which], self.actions[which],
             self.next_observations[which], self.restarts[which], self.endings[which],

@@ -59,7 +59,7 @@ class EnvBatch(ABC):
     def restore(self, index: int, state: State) -> bool:
         """Return to `state`, and say whether it is exactly as it was."""
 
-    def mirror(self, training: "EnvBatch", takes_over: bool) -> None:  # noqa: B027
+    def mirror(self, training: EnvBatch, takes_over: bool) -> None:  # noqa: B027
         """Play each seed's task as it stands in `training`: on a copy, or on the very same one."""
 
     def begin(self, limit: int | None) -> None:  # noqa: B027

@@ -187,7 +187,7 @@ def describe_spaces(env: gym.Env, settings: Env) -> Spaces:
 def _offers_masks(env: gym.Env, described: Spaces) -> bool:
     try:
         mask = action_mask(env, env.reset(seed=0)[1])
-    except (Exception, SystemExit):  # training says which seeds it fails for
+    except Exception, SystemExit:  # training says which seeds it fails for
         return env.has_wrapper_attr("action_masks")
     try:
         described.allowed(mask)

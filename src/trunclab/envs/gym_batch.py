@@ -139,7 +139,7 @@ class GymBatch(EnvBatch):
             inherit(env, source.env, at_first, is_same_task)
         self._begin(own)
 
-    def _begin(self, own: "_Member") -> None:
+    def _begin(self, own: _Member) -> None:
         own.env.cut_at(self._limit or own.usual_limit)
         if own.env.meter:
             own.env.meter.void()

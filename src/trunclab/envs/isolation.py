@@ -42,7 +42,7 @@ class Globals:
         self.save()
 
     @classmethod
-    def private(cls, others: Sequence[Any] = ()) -> "Globals":
+    def private(cls, others: Sequence[Any] = ()) -> Globals:
         """One that leaves NumPy's present generator alone."""
         made = cls(others)
         made._numpy = np.random.MT19937(0)

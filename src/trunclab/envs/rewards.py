@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from inspect import signature
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trunclab.config.arguments import keywords
+from trunclab.config.arguments import keywords, signature
 from trunclab.config.plugins import resolve
 from trunclab.config.schema import Reward
 from trunclab.errors import TrunclabError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Step(NamedTuple):
@@ -28,7 +25,7 @@ class Step(NamedTuple):
     next_observation: Any
 
 
-def batched(function: Function) -> Function:
+def batched[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a reward function that takes many steps at once, which is faster."""
     function.batched = True  # type: ignore[attr-defined]
     return function

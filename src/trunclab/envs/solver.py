@@ -142,7 +142,7 @@ def transition_table(env: gym.Env) -> Table | None:
             for outcome in core.P[state][action]
         ]
         choice, probability, successor, reward, terminated = np.array(entries, float).T
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except AttributeError, LookupError, TypeError, ValueError:
         return None  # `P` is absent, or is something else
     grid = getattr(core, "shape", None) or (getattr(core, "nrow", 0), getattr(core, "ncol", 0))
     return Table(

@@ -86,7 +86,7 @@ class Spaces:
         counts = self.action_counts if self.is_factored else self.choices
         return (np.arange(self.choices[-1]) < np.array(counts)[:, None]).reshape(self.choices)
 
-    def joint(self) -> "Spaces":
+    def joint(self) -> Spaces:
         """For an algorithm that values whole actions."""
         if math.prod(self.action_counts) > MAX_ACTIONS:
             raise TrunclabError(
@@ -211,7 +211,7 @@ class Spaces:
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Spaces":
+    def from_dict(cls, values: dict[str, Any]) -> Spaces:
         parts: Any = tuple(Part(**part) for part in values["parts"])
         return cls(**values | {"parts": parts})
 

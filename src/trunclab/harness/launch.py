@@ -97,7 +97,12 @@ class Run:
 
 class Harness:
     def __init__(
-        self, scratch: Path, variables: Mapping[str, str], confine: Any, without: Path
+        self,
+        scratch: Path,
+        variables: Mapping[str, str],
+        confine: Any,
+        without: Path,
+        temporary: Path,
     ) -> None:
         self.scratch, self._confine, self._numbers = scratch, confine, count()
         self.runs: list[Run] = []
@@ -105,10 +110,9 @@ class Harness:
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(Path(__file__).with_name("inside"), hooks / PACKAGE, ignore=ignored)
         (hooks / "sitecustomize.py").write_text(f"from {PACKAGE}.startup import start\nstart()\n")
-        (scratch / "tmp").mkdir()
         self.inner = workspace.copy_folder(Path.cwd(), scratch / "copy", {scratch, without})
         path = os.pathsep.join(filter(None, [str(hooks), os.environ.get("PYTHONPATH")]))
-        own = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch / "tmp"))
+        own = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary))
         own |= {"PYTHONPATH": path, SCRATCH: str(scratch)} | VARIABLES | HEADLESS
         # Runs fill the cores, and a pool of threads would slow small networks down.
         self._variables = {"OMP_NUM_THREADS": "1"} | os.environ | own | dict(variables)
@@ -178,9 +182,22 @@ def harness(variables: Mapping[str, str], without: Path | None = None) -> Iterat
             variables,
             stack.enter_context(workspace.confinement(scratch)),
             without or scratch,
+            stack.enter_context(_temporary_folder(scratch)),
         )
         stack.callback(made.stop_all)
         yield made
+
+
+@contextmanager
+def _temporary_folder(scratch: Path) -> Iterator[Path]:
+    """By a short name, since multiprocessing's sockets go there and their paths hold 104 bytes."""
+    (folder := scratch / "tmp").mkdir()
+    if sys.platform == "win32" or len(os.fsencode(folder)) < 70:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory("", "trunclab-", "/tmp") as short:
+        (link := Path(short, "tmp")).symlink_to(folder)
+        yield link
 
 
 @contextmanager

@@ -9,7 +9,7 @@ read its inputs from tensors that are changed in place.
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ from trunclab.jit.placeholders import GraphBreak
 from trunclab.jit.plan import Call, Stage, plan
 from trunclab.jit.product import Product
 
-Result = TypeVar("Result")
 aten = torch.ops.aten
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _RECTIFIERS = aten.relu, aten.relu_, aten.threshold_backward
@@ -34,7 +33,7 @@ _READS_ONLY_A_SHAPE = {
 }  # fmt: skip
 
 
-class Graph(Generic[Result]):
+class Graph[Result]:
     """Capturing changes nothing. A run refills `result`, and any tensor that outlives the call."""
 
     def __init__(self, function: Callable[[], Result]) -> None:

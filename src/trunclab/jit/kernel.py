@@ -31,7 +31,7 @@ class View:
     storage: Any = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, tensor: Tensor, shape: Sequence[int] | None = None, **more: Any) -> "View":
+    def of(cls, tensor: Tensor, shape: Sequence[int] | None = None, **more: Any) -> View:
         wide = tensor.expand(tuple(tensor.shape if shape is None else shape) or (1,))
         strides = tuple(s * (n > 1) for n, s in zip(wide.shape, wide.stride(), strict=True))
         storage = tensor.untyped_storage()
@@ -52,7 +52,7 @@ class View:
     def last_end(self) -> int:
         return self.end + self.pitch * (self.shape[0] - 1)
 
-    def keeps_seeds_apart(self, other: "View") -> bool:
+    def keeps_seeds_apart(self, other: View) -> bool:
         """Whether no seed's part of this meets another seed's part of `other`."""
         if self.address >= other.last_end or other.address >= self.last_end:
             return True
@@ -60,11 +60,11 @@ class View:
         alike = (self.shape[0], self.pitch) == (other.shape[0], other.pitch)
         return alike and (self.shape[0] == 1 or span <= self.pitch)
 
-    def meets(self, other: "View") -> bool:
+    def meets(self, other: View) -> bool:
         in_a_seed = self.address < other.end and other.address < self.end
         return in_a_seed or not self.keeps_seeds_apart(other)
 
-    def reshaped(self, shape: Sequence[int]) -> "View":
+    def reshaped(self, shape: Sequence[int]) -> View:
         """As `Tensor.view`, within each seed. Raises ValueError if the strides do not allow it."""
         if (shape[0], math.prod(shape)) != (self.shape[0], math.prod(self.shape)):
             raise ValueError
@@ -132,10 +132,10 @@ class Step(NamedTuple):
     operands: tuple[Any, ...]
     dtype: torch.dtype
 
-    def reshaped(self, shape: Sequence[int]) -> "Step":
+    def reshaped(self, shape: Sequence[int]) -> Step:
         return self._with_views(lambda view: view.reshaped(shape))
 
-    def in_memory_order(self) -> "Step":
+    def in_memory_order(self) -> Step:
         """With its axes sorted as the target's are stored, as after a convolution they are not."""
         strides = self.target.strides
         axes = [axis for axis in range(1, len(strides)) if strides[axis]]
@@ -148,7 +148,7 @@ class Step(NamedTuple):
             lambda view: replace(view, shape=ordered(view.shape), strides=ordered(view.strides))
         )
 
-    def _with_views(self, change: Callable[[View], View]) -> "Step":
+    def _with_views(self, change: Callable[[View], View]) -> Step:
         operands = tuple(change(x) if isinstance(x, View) else x for x in self.operands)
         return self._replace(target=change(self.target), operands=operands)
 
@@ -166,10 +166,10 @@ class Kernel:
         for step in steps:
             self._append(step)
 
-    def depends_on(self, other: "Kernel") -> bool:
+    def depends_on(self, other: Kernel) -> bool:
         return next(self._meetings(other), None) is not None
 
-    def absorb(self, later: "Kernel") -> bool:
+    def absorb(self, later: Kernel) -> bool:
         """Take over its steps, if each element of theirs needs only the same element of ours."""
         try:
             steps = [step.reshaped(self.shape) for step in later.steps]
@@ -183,7 +183,7 @@ class Kernel:
             self._append(step)
         return True
 
-    def pairs(self, other: "Kernel") -> Iterator[tuple[View, View]]:
+    def pairs(self, other: Kernel) -> Iterator[tuple[View, View]]:
         """One view of each kernel, at least one of which is written."""
         yield from ((a, b) for a in self.writes for b in other.reads + other.writes)
         yield from ((a, b) for a in self.reads for b in other.writes)
@@ -248,7 +248,7 @@ class Kernel:
         if step.target not in self.writes:
             self.writes.append(step.target)
 
-    def _meetings(self, other: "Kernel") -> Iterator[tuple[View, View]]:
+    def _meetings(self, other: Kernel) -> Iterator[tuple[View, View]]:
         return ((a, b) for a, b in self.pairs(other) if a.meets(b))
 
 

@@ -35,7 +35,7 @@ class Code:
         self.lines.append(f"{name} = {instruction}")
         return name
 
-    def constant(self, number: float, dtype: torch.dtype, width: int = 1) -> "Value":
+    def constant(self, number: float, dtype: torch.dtype, width: int = 1) -> Value:
         if dtype.is_floating_point:
             rounded = ctypes.c_float(number).value if dtype == torch.float32 else number
             text = "0x" + struct.pack(">d", rounded).hex()
@@ -43,7 +43,7 @@ class Code:
             text = str(int(bool(number) if dtype == torch.bool else number))
         return Value(self, text if width == 1 else f"splat ({TYPES[dtype]} {text})", dtype, width)
 
-    def variable(self, first: "Value") -> "Variable":
+    def variable(self, first: Value) -> Variable:
         variable = Variable(next(self._names), first)
         self.lines.insert(0, f"{variable.name} = alloca {first.type}")
         variable.set(first)
@@ -59,27 +59,27 @@ class Code:
             yield counter.get()
             counter.set(counter.get() + step)
 
-    def ones(self, mask: "Variable", count: int = 1) -> Iterator[list["Value"]]:
+    def ones(self, mask: Variable, count: int = 1) -> Iterator[list[Value]]:
         """A loop that takes the places of its lowest `count` ones, while it has so many."""
 
-        def take() -> "Value":
+        def take() -> Value:
             rest = mask.get()
             mask.set(rest & (rest - 1))
             return rest.new(f"call i64 @llvm.cttz.i64({rest.typed}, i1 true)")
 
-        def left() -> "Value":
+        def left() -> Value:
             return mask.first.new(f"call i64 @llvm.ctpop.i64({mask.get().typed})")
 
         for _ in self._while(lambda: left() >= count if count > 1 else mask.get().ne(0)):
             yield [take() for _ in range(count)]
 
-    def _while(self, test: Callable[[], "Value"]) -> Iterator[None]:
+    def _while(self, test: Callable[[], Value]) -> Iterator[None]:
         body, end = next(self._names), next(self._names)
         self._branch(test(), body, end, then=body)
         yield
         self._branch(test(), body, end, then=end)
 
-    def _branch(self, test: "Value", if_true: str, if_false: str, then: str) -> None:
+    def _branch(self, test: Value, if_true: str, if_false: str, then: str) -> None:
         self.lines += [f"br {test.typed}, label {if_true}, label {if_false}", f"{then[1:]}:"]
 
     def tiles(self, length: int, size: int) -> Iterator[tuple[Any, int]]:
@@ -98,7 +98,7 @@ class Code:
                 yield start, piece
                 start, width = start + piece, width - piece
 
-    def check(self, index: "Value", length: int) -> None:
+    def check(self, index: Value, length: int) -> None:
         outside, onward = (index < 0) | (index >= length), next(self._names)
         packed = self.emit(f"bitcast {outside.typed} to i{index.width}")
         is_inside = outside.new(f"icmp eq i{index.width} {packed}, 0", width=1)
@@ -125,20 +125,20 @@ class Value:
     def typed(self) -> str:
         return f"{self.type} {self.name}"
 
-    def new(self, instruction: str, dtype: torch.dtype | None = None, width: int = 0) -> "Value":
+    def new(self, instruction: str, dtype: torch.dtype | None = None, width: int = 0) -> Value:
         return Value(
             self.code, self.code.emit(instruction), dtype or self.dtype, width or self.width
         )
 
-    def like(self, other: Any) -> "Value":
+    def like(self, other: Any) -> Value:
         if isinstance(other, Value):
             return other.repeated(self.width)
         return self.code.constant(other, self.dtype, self.width)
 
-    def repeated(self, width: int) -> "Value":
+    def repeated(self, width: int) -> Value:
         return self if self.width == width else join([self, self]).shuffled([0] * width)
 
-    def shuffled(self, order: Sequence[int], other: "Value | None" = None) -> "Value":
+    def shuffled(self, order: Sequence[int], other: Value | None = None) -> Value:
         """The elements at `order`, counting on into `other`."""
         if len(order) == 1:
             return self.new(f"extractelement {self.typed}, i32 {order[0]}", width=1)
@@ -146,7 +146,7 @@ class Value:
         pair = f"{self.typed}, {(other or self).typed}"
         return self.new(f"shufflevector {pair}, {mask}", width=len(order))
 
-    def to(self, dtype: torch.dtype, how: str = "") -> "Value":
+    def to(self, dtype: torch.dtype, how: str = "") -> Value:
         if dtype == self.dtype:
             return self
         if dtype == torch.bool:
@@ -165,29 +165,29 @@ class Value:
         # Of NaN it is "poison", which could slip through the check of an index.
         return made.new(f"freeze {made.typed}") if (how or usual) == "fptosi" else made
 
-    def as_bits(self) -> "Value":
+    def as_bits(self) -> Value:
         """Up to 64 truth values as one number."""
         packed = self.code.emit(f"bitcast {self.typed} to i{self.width}")
         how = "zext" if self.width < 64 else "bitcast"
         return self.new(f"{how} i{self.width} {packed} to i64", torch.int64, 1)
 
-    def call(self, function: str, *others: Any) -> "Value":
+    def call(self, function: str, *others: Any) -> Value:
         """One of LLVM's functions of floats."""
         suffix = f"v{self.width}" * (self.width > 1) + f"f{8 * self.dtype.itemsize}"
         operands = ", ".join(self.like(each).typed for each in (self, *others))
         return self.new(f"call {self.type} @llvm.{function}.{suffix}({operands})")
 
-    def fma(self, factor: Any, term: Any) -> "Value":
+    def fma(self, factor: Any, term: Any) -> Value:
         """self * factor + term, rounded once."""
         if self.dtype.is_floating_point:
             return self.call("fmuladd", factor, term)
         return self * factor + term
 
-    def where(self, condition: "Value", other: Any) -> "Value":
+    def where(self, condition: Value, other: Any) -> Value:
         test = condition.to(torch.bool).typed
         return self.new(f"select {test}, {self.typed}, {self.like(other).typed}")
 
-    def _binary(self, of_floats: str, of_integers: str, other: Any) -> "Value":
+    def _binary(self, of_floats: str, of_integers: str, other: Any) -> Value:
         name = of_floats if self.dtype.is_floating_point else of_integers
         dtype = torch.bool if "cmp" in name else None
         return self.new(f"{name} {self.typed}, {self.like(other).name}", dtype)
@@ -235,7 +235,7 @@ class Pointer:
     name: str
     dtype: torch.dtype
 
-    def __add__(self, shift: Any) -> "Pointer":
+    def __add__(self, shift: Any) -> Pointer:
         steps = shift.name if isinstance(shift, Value) else shift
         address = f"getelementptr i{8 * self.dtype.itemsize}, ptr {self.name}, i64 {steps}"
         return Pointer(self.code, self.code.emit(address), self.dtype) if steps else self

@@ -85,7 +85,7 @@ def _pow(out: Tensor, x: Any, exponent: Any) -> Kernels:
 
 def _cat(out: Tensor, parts: Sequence[Tensor], dim: int) -> Kernels:
     slots = out.split([part.shape[dim] for part in parts], dim)
-    return _in_turn(*map(_copy, slots, parts))
+    return _in_turn(*map(_copy, slots, parts, strict=True))
 
 
 def _padded(out: Tensor, part: Tensor, values: Tensor) -> Kernels:

@@ -39,7 +39,7 @@ class GraphBreak(Fallback):
 class Value:
     """A tensor of a trace: an input, a tensor that the agent holds, or the result of a call."""
 
-    def __init__(self, example: Tensor, base: "Value | None" = None) -> None:
+    def __init__(self, example: Tensor, base: Value | None = None) -> None:
         self.shape, self.dtype, self.device = example.shape, example.dtype, example.device
         self.requires_grad = example.requires_grad
         self.base = base or self  # whose memory it shares
@@ -52,7 +52,7 @@ class Value:
         with torch.enable_grad():
             return zeros.requires_grad_().clone() if self.requires_grad else zeros
 
-    def placeholder(self) -> "Placeholder":
+    def placeholder(self) -> Placeholder:
         """One that was kept from an earlier call stands for other data, so it expires."""
         if self._placeholder is None or sys.getrefcount(self._placeholder) > 2:
             if self._placeholder is not None:
@@ -69,7 +69,7 @@ class Placeholder(Tensor):
     device: Any = None
 
     @classmethod
-    def of(cls, value: Value) -> "Placeholder":
+    def of(cls, value: Value) -> Placeholder:
         made: Any = Tensor._make_wrapper_subclass(
             cls, value.shape, dtype=value.dtype, device=value.device,
             requires_grad=value.requires_grad,

@@ -25,13 +25,13 @@ class _Matrix(NamedTuple):
     down: int
     across: int
 
-    def at(self, row: Any, column: Any) -> "_Matrix":
+    def at(self, row: Any, column: Any) -> _Matrix:
         return self._replace(pointer=self.pointer + row * self.down + column * self.across)
 
     def load(self, width: int) -> Value:
         return self.pointer.load(width, self.across)
 
-    def flipped(self) -> "_Matrix":
+    def flipped(self) -> _Matrix:
         return _Matrix(self.pointer, self.across, self.down)
 
 

@@ -98,7 +98,7 @@ class PythonState(pickle.Pickler):
             names = (k for k in vars(x) if k == "_modules" or not (k[0] == "_" or k in x.opaque))
             return [type(x), {name: vars(x)[name] for name in names}]
         if isinstance(x, GeneratorType):
-            return [x.gi_frame and (x.gi_frame.f_lasti, x.gi_frame.f_locals)]
+            return [x.gi_frame and (x.gi_frame.f_lasti, dict(x.gi_frame.f_locals))]
         if isinstance(x, ModuleType) or not (self._follows_code and self._is_followed(x)):
             return [x.__name__]
         self.found.append(x)
@@ -209,9 +209,10 @@ def loaded(old: Any, new: Any) -> Any:
     elif isinstance(old, dict) and isinstance(new, dict):
         dict.update(old, {key: loaded(old.get(key), each) for key, each in new.items()})
     elif type(old) in (list, tuple, deque) and type(new) in (list, tuple):
-        items = list(map(loaded, old, new)) if len(old) == len(new) else new
+        items = list(map(loaded, old, new, strict=True)) if len(old) == len(new) else new
         if type(old) is tuple:
-            return old if all(map(operator.is_, old, items)) and old else tuple(items)
+            is_same = len(old) == len(items) and all(map(operator.is_, old, items, strict=True))
+            return old if is_same else tuple(items)
         old.clear()
         old.extend(items)
     elif isinstance(old, Tensor) and getattr(new, "shape", None) == old.shape:

@@ -94,7 +94,7 @@ class Traced:
         finally:
             torch._C._set_grad_enabled(had_grad)
 
-    def _program(self, argument: Any) -> "Program":
+    def _program(self, argument: Any) -> Program:
         stack, programs = self._stack, self._programs
         watched: list[Any] = []
         stack.watched = watched
@@ -103,7 +103,7 @@ class Traced:
                 program, self._is_released = sealed.observed(lambda: self._traced(argument))
             else:
                 program = self._traced(argument)
-        except (TrunclabError, MemoryError, TimeoutError):
+        except TrunclabError, MemoryError, TimeoutError:
             raise
         except Exception as error:  # if the code is at fault, it will fail on real tensors too
             raise GraphBreak(f"tracing it gave {explain(error)}{where(error)}") from error
@@ -115,7 +115,7 @@ class Traced:
         self._last = self._is_released and (argument, stack.epoch, watched, program)
         return program
 
-    def _traced(self, argument: Any) -> "Program":
+    def _traced(self, argument: Any) -> Program:
         with Trace(self._root) as trace:
             results = self._function(argument)
         end = trace.note(give, (*results, *results.values()), None)

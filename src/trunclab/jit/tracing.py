@@ -50,7 +50,7 @@ class Number(NamedTuple):
 class Call:
     """A node of the tree. Its arguments hold a `Value` or `Number` for each tensor or number."""
 
-    def __init__(self, parent: "Call | None", function: Any, args: Any, kwargs: Any) -> None:
+    def __init__(self, parent: Call | None, function: Any, args: Any, kwargs: Any) -> None:
         self.parent, self.function, self.args, self.kwargs = parent, function, args, kwargs
         self.has_grad = torch.is_grad_enabled()
         self.constants: list[Value] = []  # its real tensors, which are the same for all seeds
@@ -60,7 +60,7 @@ class Call:
         self.following: dict[Any, Call] = {}
         self.program: Any = None
 
-    def path(self) -> list["Call"]:
+    def path(self) -> list[Call]:
         calls, call = [], self
         while call.parent:
             calls.append(call)
@@ -76,7 +76,7 @@ class Trace(TorchFunctionMode):
         self.numbers: list[float] = []
         self.constants: list[Tensor] = []
 
-    def __enter__(self) -> "Trace":
+    def __enter__(self) -> Trace:
         torch._C._push_on_torch_function_stack(self)
         return self
 

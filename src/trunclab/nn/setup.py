@@ -1,16 +1,15 @@
 """All that an agent is built from."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trunclab.config.arguments import keywords
+from trunclab.config.arguments import keywords, signature
 from trunclab.config.schema import Config
 from trunclab.envs.spaces import Spaces
 from trunclab.errors import UPGRADE, TrunclabError
@@ -20,7 +19,6 @@ from trunclab.nn.features import Features
 from trunclab.truncation import Mode
 
 State = dict[str, NDArray[Any]]
-Kind = TypeVar("Kind")
 LOSSES: dict[str, Callable[..., Tensor]] = {
     "mse": functional.mse_loss,
     "huber": functional.huber_loss,
@@ -32,7 +30,7 @@ class Part(Stacked, ABC):
 
     opaque = ("setup",)
 
-    def __init__(self, setup: "Setup") -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.setup = setup
         setup.parts.append(self)
@@ -116,7 +114,7 @@ class Setup(Stacked):
         self.used.add(role)
         return self._bound(role, **offered)
 
-    def parts_of(self, kind: type[Kind]) -> list[Kind]:
+    def parts_of[Kind](self, kind: type[Kind]) -> list[Kind]:
         return [part for part in self.parts if isinstance(part, kind)]
 
     def begin(self, round_: int, heartbeat: Callable[[], None]) -> None:
@@ -130,9 +128,7 @@ class Setup(Stacked):
     def _bound(self, role: str, **offered: Any) -> Callable[..., Any] | None:
         if (code := self.plugins.get(role)) is None:
             return None
-        parameters = inspect.signature(
-            code.forward if isinstance(code, nn.Module) else code
-        ).parameters
+        parameters = signature(code.forward if isinstance(code, nn.Module) else code).parameters
         if role == "network" and "seeds" in parameters:
             raise TrunclabError(f"algo.network={self.config.algo.network} takes `seeds`. {UPGRADE}")
         given = getattr(code, "keywords", ())  # by a partial

@@ -7,12 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from inspect import signature
 from pathlib import Path
 
 import cloudpickle
-from tqdm import tqdm
 
+from trunclab.config.arguments import signature
 from trunclab.errors import TrunclabError
 from trunclab.harness.inside.takeover import IDS
 from trunclab.harness.launch import Harness, Run, harness, split
@@ -21,6 +20,7 @@ from trunclab.probe.result import ProbeResult
 from trunclab.probe.rows import Unreadable
 from trunclab.probe.twins import Twins
 from trunclab.probe.wording import OBSTACLES
+from trunclab.progress import Progress
 
 CALL = """\
 import pickle, sys
@@ -65,7 +65,7 @@ def run_probe(
             "give the command that trains, as in: trunclab-probe -- python my_dqn.py"
         )
     started = time.monotonic()
-    bar = tqdm(
+    bar = Progress(
         bar_format="{desc} [{elapsed}]",
         disable=not progress,
         mininterval=0.2 if sys.stderr.isatty() else 5,

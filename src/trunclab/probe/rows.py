@@ -58,7 +58,7 @@ class Head:
         """Replay draws a step many times."""
         return len(np.unique(self._base[rows, OUTPUT].round(5)))
 
-    def is_like(self, critic: "Head") -> bool:
+    def is_like(self, critic: Head) -> bool:
         return self is critic or (self.may_be_value and self.rank[:-1] == critic.rank[:-1])
 
     def change(self, twin: str, column: int | None = None) -> Array:

@@ -40,7 +40,7 @@ class Cell:
     source: Fingerprints
 
     @classmethod
-    def checked(cls, config: Config, known: dict[str, Any] | None = None) -> "Cell":
+    def checked(cls, config: Config, known: dict[str, Any] | None = None) -> Cell:
         """Raise now whatever would otherwise go wrong once training has begun."""
         refresh(config)
         with noting_files(opened_by(config)):

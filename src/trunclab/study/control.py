@@ -68,7 +68,7 @@ class Control:
                 raise NotRequeued(f"{error} Run the command again to continue.") from error
 
     @contextmanager
-    def connected(self, out: Path, job: str, owns_process: bool) -> Iterator["Control"]:
+    def connected(self, out: Path, job: str, owns_process: bool) -> Iterator[Control]:
         """Listen for signals and the study's stop file, and report progress as `job`."""
         finished = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(out, job, finished), daemon=True)

@@ -111,6 +111,9 @@ class Outline:
     def _of(self, value: Any) -> str:
         if value is None or isinstance(value, str | bytes | int | float | complex):
             return repr(value)
+        if type(value).__name__ == "lazy_import":  # Python 3.15 has not needed it yet
+            with suppress(ImportError):
+                return self._of(value.resolve())
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
             return value.__name__

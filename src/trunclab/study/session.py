@@ -11,8 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from trunclab.progress import Progress
 from trunclab.results.files import naming, study_lock
 from trunclab.study.control import (
     POLL_SECONDS,
@@ -36,7 +35,7 @@ class Session:
         self._stopped_at = float("inf")
 
     @contextmanager
-    def held(self) -> Iterator["Session"]:
+    def held(self) -> Iterator[Session]:
         live = live_folder(self.out)
         with study_lock(self.out), handling(STOP_SIGNALS, self._stop):
             shutil.rmtree(live, ignore_errors=True)
@@ -72,7 +71,7 @@ class Session:
     def _watch(self, runs: int, finished: threading.Event) -> None:
         layout = "{percentage:3.0f}% of {total} runs, {elapsed} so far, {remaining} left"
         in_pipe = not sys.stderr.isatty()
-        bar = tqdm(
+        bar = Progress(
             total=runs,
             bar_format=layout + " {bar}",
             smoothing=0,
@@ -90,7 +89,7 @@ class Session:
                     bar.refresh()
                 elif now > last_line + LINE_SECONDS:
                     done, last_line = self._runs_done(runs), now
-                    line = tqdm.format_meter(done, runs, now - started, bar_format=layout)
+                    line = Progress.format_meter(done, runs, now - started, bar_format=layout)
                     print(line, file=sys.stderr, flush=True)
 
     def _runs_done(self, runs: int) -> float:

@@ -47,7 +47,7 @@ def train(configs: Config | Iterable[Config], out: str | Path, workers: int = 1)
 
 
 @contextmanager
-def opened(out: Path, launcher: Launcher, command: str | None = None) -> Iterator["Study"]:
+def opened(out: Path, launcher: Launcher, command: str | None = None) -> Iterator[Study]:
     """`command` would continue the study. The folder is not touched until there are cells."""
     with overlooking_use(), ExitStack() as holds, closing(launcher):
         yield Study(out, launcher, command, holds)

@@ -50,7 +50,7 @@ def restore_agent(agent: Agent, index: int, saved: dict[str, NDArray[Any]]) -> b
             agent.load_state_dict(state["agent"])
             PythonState(agent).load_plain_values(state["variables"])
             return PythonState(agent).digest.hex() == state["digest"]
-    except (pickle.UnpicklingError, ValueError, RuntimeError):
+    except pickle.UnpicklingError, ValueError, RuntimeError:
         return False
 
 

@@ -33,7 +33,7 @@ class ExactValues:
         self._value, self._act = states.answerer(agent.value), states.answerer(agent.act, False)
 
     @classmethod
-    def of(cls, agent: Agent, masks: KnownMasks) -> "ExactValues | None":
+    def of(cls, agent: Agent, masks: KnownMasks) -> ExactValues | None:
         """None unless there is a table, and it describes what the agent faces."""
         config, spaces = agent.config, agent.setup.spaces
         if config.reward != NATIVE or spaces.width > 1 or spaces.parts[0].kind != "category":
