@@ -17,7 +17,6 @@ from timing import (
     in_turn,
     ours,
     peer,
-    released_checkout,
     row,
     timed,
 )
@@ -94,7 +93,6 @@ EVALUATED = {
     "`env=lunarlander`": "env=lunarlander seeds=2",
     "`env=gym env.id=LunarLander-v3`": "env=gym env.id=LunarLander-v3 seeds=10",
 }
-MAZE, RELEASE_0_2 = "env=maze algo=tabular seeds=10", "d015a8e"
 OTHERS = {
     "one default cell, 1 seed": "seeds=1",
     "one default cell, 20 seeds": "seeds=20",
@@ -102,6 +100,7 @@ OTHERS = {
     "hidden layers of 100 and 50, batch 37": "algo.hidden=[100,50] train.batch_size=37",
     "TD3 on Pendulum": "env=pendulum algo=td3",
     "DQN on 84 x 84 images": f"{TASKS}:Pictures env.time_limit=100 seeds=2 train.steps=2000",
+    "tabular Q in the maze": "env=maze algo=tabular seeds=10",
 }
 
 
@@ -201,16 +200,6 @@ def evaluation(options: argparse.Namespace) -> None:
         row(name, f"{full:.2f}", f"{least:.2f}", f"{full / least - 1:.0%}")
 
 
-def tabular(options: argparse.Namespace) -> None:
-    with TemporaryDirectory() as folder:
-        checkouts = {"now": Path(), "0.2.0": released_checkout(Path(folder), RELEASE_0_2)}
-        measures = {k: partial(ours, f"{MAZE} {options.set}", x) for k, x in checkouts.items()}
-        now, then = in_turn(options.repeats, measures).values()
-    heading("work", "core-s a run", "in 0.2.0", "speed-up")
-    costs = (f"{each.core_seconds / each.runs:.2f}" for each in (now, then))
-    row(f"`{MAZE}`", *costs, f"{then.core_seconds / now.core_seconds:.1f}x")
-
-
 def others(options: argparse.Namespace) -> None:
     measures = {name: partial(ours, f"{work} {options.set}") for name, work in OTHERS.items()}
     heading("work", "runs", "core-s a run", "peak MB")
@@ -248,8 +237,7 @@ def commands(options: argparse.Namespace) -> None:
 
 def main() -> None:
     tables = {
-        x.__name__: x
-        for x in (users_code, task_step, evaluation, tabular, features, others, commands)
+        x.__name__: x for x in (users_code, task_step, evaluation, features, others, commands)
     }
     every = [*AGAINST_PEERS, *AGAINST_BASELINE, *tables]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)

@@ -68,13 +68,6 @@ def edited_checkout(folder: Path, old: str, new: str) -> Path:
     return folder
 
 
-def released_checkout(folder: Path, commit: str) -> Path:
-    subprocess.run(["git", "archive", "--output", folder / "all.zip", commit], check=True)
-    shutil.unpack_archive(folder / "all.zip", folder)
-    ours("env=maze algo=tabular seeds=1 train.rounds=400", folder)  # Numba compiles once
-    return folder
-
-
 def baseline(overrides: str) -> Cost:
     with TemporaryDirectory() as out:
         cost = timed(sys.executable, "scripts/lib/baseline.py", out, *overrides.split())
