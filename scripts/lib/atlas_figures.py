@@ -106,9 +106,10 @@ def offset_figure(greedy: pd.DataFrame) -> Figure:
         own = greedy.query("task == @task and time_limit == @limit and gamma == @gamma")
         own = own.query("part != 'settings' and algo != 'td3'").sort_values("reward_offset")
         for algo, line in own.groupby("algo"):
+            below = 100 * (line.difference - line.ci_low) / line.span  # an interval may be lopsided
             key[ALGORITHMS[algo]] = axes.errorbar(
-                line.reward_offset, line.cost, line.radius, c=COLOURS[algo], marker="o", ms=4,
-                elinewidth=0.5,
+                line.reward_offset, line.cost, (below, line.radius), c=COLOURS[algo], marker="o",
+                ms=4, elinewidth=0.5,
             )[0]  # fmt: skip
         axes.axhspan(-MARGIN, MARGIN, color=EQUAL, lw=0)
         axes.set_title(f"{TASKS[task]['title']}\nlimit {limit}, discount {gamma}", size=8)
